@@ -1,0 +1,1 @@
+//! Dapr's HTTP and gRPC surface, and the calls to the app.

@@ -1,0 +1,1 @@
+//! The pubsub.in-memory driver.

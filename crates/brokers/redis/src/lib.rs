@@ -1,0 +1,1 @@
+//! The pubsub.redis driver, on Redis Streams.

@@ -1,0 +1,1 @@
+//! The pubsub.sqlite driver: Pillion's embedded broker.

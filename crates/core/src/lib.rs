@@ -1,0 +1,21 @@
+//! Messages, envelopes and the broker contract: the words that every other crate shares.
+
+mod broker;
+mod dead_letter;
+mod descriptor;
+pub mod duration;
+mod error;
+mod message;
+mod options;
+
+pub use broker::{Backlog, Broker, Consumer, Credit, Delivery, Group, Loan, Peeked, Queue, Receipt, Stored};
+pub use dead_letter::{DeadLetter, DeadReason};
+pub use descriptor::{Caveat, Descriptor, Drivers, HandlerLimit, OptionDoc, Profile, Promise, Support};
+pub use error::{BrokerError, ErrorKind};
+pub use message::{Message, Metadata};
+pub use options::{OptionError, OptionReader, Options, parse_flag};
+
+/// A version 4 UUID from a fast generator: unique, but no secret.
+pub fn random_id() -> uuid::Uuid {
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_ne_bytes()).into_uuid()
+}

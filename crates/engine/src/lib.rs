@@ -1,0 +1,1 @@
+//! Publishing, and the life of a delivery.

@@ -1,0 +1,1 @@
+//! Operations on files and brokers: check, provision, status and dead letters.

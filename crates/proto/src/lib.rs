@@ -1,0 +1,1 @@
+//! The gRPC messages and services that Dapr's SDKs speak.

@@ -1,0 +1,1 @@
+//! Real brokers, apps and sidecars for tests, and the conformance suite.
