@@ -2,45 +2,12 @@
 #![allow(unused_variables, clippy::unimplemented)]
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_core::{Descriptor, Drivers, Group, Metadata, Options};
 
-#[derive(Clone, Debug, Default)]
-pub struct Sources {
-    /// `--resources-path`.
-    pub resource_paths: Vec<PathBuf>,
-    /// `--component NAME=FILE`.
-    pub named_components: Vec<(String, PathBuf)>,
-    /// `--config`.
-    pub config_files: Vec<PathBuf>,
-    /// Every pub/sub component, whatever its type, uses the embedded broker in this file.
-    pub embed_all: Option<PathBuf>,
-    /// With no pub/sub component, one named `pubsub` uses the embedded broker in this file.
-    pub embed_default: Option<PathBuf>,
-    /// Where a relative path in a component (`path`, `secretsFile`) starts. Default: the working directory.
-    pub working_dir: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Identity {
-    pub app_id: String,
-    /// `NAMESPACE`.
-    pub namespace: Option<String>,
-    /// `POD_NAME`.
-    pub pod_name: Option<String>,
-    /// Variables that Configuration files see on top of the environment, such as `APP_PORT`.
-    pub variables: BTreeMap<String, String>,
-}
-
-impl Identity {
-    pub fn from_env(app_id: &str) -> Self {
-        unimplemented!()
-    }
-}
+use crate::{Diagnostic, Identity, Place, Sources};
 
 /// Reads one app's resources, again and again. What a later reading finds broken keeps its last good version.
 pub struct Loader {}
@@ -65,44 +32,6 @@ pub struct Resources {
     pub resiliency_names: Vec<String>,
     pub configuration: Configuration,
     pub diagnostics: Vec<Diagnostic>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Notice,
-    Warning,
-    /// `check` fails; the sidecar runs without the resource.
-    Error,
-    /// The sidecar does not start either.
-    Fatal,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub file: PathBuf,
-    pub line: usize,
-    pub column: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Diagnostic {
-    pub severity: Severity,
-    pub cause: String,
-    pub place: Option<Place>,
-    pub remedy: String,
-}
-
-impl Diagnostic {
-    /// Cause, place and remedy on one line, for a log.
-    pub fn to_line(&self) -> String {
-        unimplemented!()
-    }
-}
-
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        unimplemented!()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
