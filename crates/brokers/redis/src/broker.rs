@@ -1,0 +1,116 @@
+//! The broker contract on one Redis server.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use pillion_core::{Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored};
+
+use crate::consumer::RedisConsumer;
+use crate::link::Link;
+use crate::publisher::Publisher;
+use crate::settings::{Leases, Settings};
+use crate::streams::Streams;
+use crate::sweeper::Sweeper;
+use crate::{errors, peek};
+
+pub struct RedisBroker {
+    profile: Profile,
+    leases: Leases,
+    publisher: Publisher,
+    /// Carries every command but publishes and blocking reads.
+    link: Arc<Link>,
+    sweeper: Sweeper,
+}
+
+impl RedisBroker {
+    pub fn new(Settings { server, leases, trim, profile }: Settings) -> Self {
+        let server = Arc::new(server);
+        let publisher = Publisher::new(server.clone(), trim);
+        Self { profile, leases, publisher, link: Arc::new(Link::new(server)), sweeper: Sweeper::default() }
+    }
+
+    fn streams(&self, group: &Group, queue: Queue) -> Streams {
+        Streams::new(self.link.clone(), self.leases, group, queue)
+    }
+
+    /// Creates the queue's streams, or only the topic's if the user may touch no others.
+    async fn create(&self, group: &Group, queue: Queue) -> Result<Streams, BrokerError> {
+        let streams = self.streams(group, queue);
+        match streams.create().await {
+            Err(denial) if denial.kind == ErrorKind::Denied => {
+                let streams = streams.without_side_keys();
+                streams.create().await?;
+                tracing::warn!(
+                    stream = group.topic,
+                    group = group.consumer_id,
+                    "messages cannot be parked or replayed until the Redis user is allowed ~pillion:* ({denial})"
+                );
+                Ok(streams)
+            }
+            created => created.map(|()| streams),
+        }
+    }
+}
+
+#[async_trait]
+impl Broker for RedisBroker {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn entities(&self, group: &Group) -> String {
+        format!("stream {:?}, group {:?}", group.topic, group.consumer_id)
+    }
+
+    async fn ping(&self) -> Result<(), BrokerError> {
+        match self.link.send(&redis::cmd("PING")).await? {
+            reply if errors::has_code(&reply, "NOPERM") => Ok(()),
+            reply => self.link.decode(reply),
+        }
+    }
+
+    async fn publish(&self, topic: &str, message: &Message) -> Result<Stored, BrokerError> {
+        self.publisher.publish(topic, message).await
+    }
+
+    async fn provision(&self, group: &Group) -> Result<(), BrokerError> {
+        self.create(group, Queue::Live).await.map(drop)
+    }
+
+    async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
+        if queue == Queue::Dead {
+            self.provision(group).await?;
+        }
+        let consumer = RedisConsumer::new(self.create(group, queue).await?);
+        self.sweeper.watch(&consumer);
+        Ok(consumer)
+    }
+
+    async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
+        self.streams(group, Queue::Live).replay(message).await
+    }
+
+    async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError> {
+        let streams = self.streams(group, queue);
+        match streams.backlog().await {
+            Err(error) if error.kind == ErrorKind::Denied => streams.without_side_keys().backlog().await,
+            counted => counted,
+        }
+    }
+
+    async fn peek(
+        &self,
+        group: &Group,
+        queue: Queue,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Peeked>, BrokerError> {
+        let streams = self.streams(group, queue);
+        match peek::peek(&streams, after, limit).await {
+            Err(error) if error.kind == ErrorKind::Denied => {
+                peek::peek(&streams.without_side_keys(), after, limit).await
+            }
+            page => page,
+        }
+    }
+}
