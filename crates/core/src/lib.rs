@@ -4,6 +4,7 @@ mod broker;
 mod dead_letter;
 mod descriptor;
 pub mod duration;
+pub mod envelope;
 mod error;
 mod message;
 mod options;

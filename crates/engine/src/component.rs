@@ -1,0 +1,102 @@
+//! A pub/sub component at run time: its broker, its shared limit and its policies.
+
+use std::sync::Arc;
+
+use pillion_config::{Policies, PubSub};
+use pillion_core::{Broker, HandlerLimit, OptionError};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::backoff::Backoff;
+use crate::breaker::Breaker;
+use crate::metrics::{Metrics, PolicyMeter};
+use crate::slots::Limit;
+
+pub struct Component {
+    pub spec: Arc<PubSub>,
+    pub link: Arc<Link>,
+    /// The limit that all of its subscriptions share, where the broker's option means that.
+    pub shared_limit: Arc<Limit>,
+    pub inbound: Guard,
+    pub outbound: Guard,
+}
+
+/// The connection, which lasts through any reload that leaves the driver's options alone.
+pub struct Link {
+    pub broker: Arc<dyn Broker>,
+    /// True once the broker has answered.
+    pub reached: watch::Receiver<bool>,
+    _first_contact: AbortOnDropHandle<()>,
+}
+
+/// The run-time state of one direction's Resiliency policies.
+pub struct Guard {
+    pub breaker: Option<Breaker>,
+    pub meter: PolicyMeter,
+    written: Vec<&'static str>,
+}
+
+impl Component {
+    pub fn open(spec: Arc<PubSub>, before: Option<&Self>, metrics: &Arc<Metrics>) -> Result<Self, Vec<OptionError>> {
+        let link = match before.filter(|old| old.spec.driver == spec.driver && old.spec.options == spec.options) {
+            Some(old) => old.link.clone(),
+            None => Arc::new(Link::new((spec.driver.open)(&spec.options)?, spec.name.clone())),
+        };
+        let calls = link.broker.profile().handler_limit.calls;
+        let shared_limit = before.map_or_else(|| Limit::new(calls), |old| old.shared_limit.clone());
+        shared_limit.resize(calls);
+        let guard = |policies, direction| Guard::new(policies, direction, &spec.name, metrics);
+        let (inbound, outbound) = (guard(&spec.inbound, "inbound"), guard(&spec.outbound, "outbound"));
+        Ok(Self { spec, link, shared_limit, inbound, outbound })
+    }
+
+    pub fn broker(&self) -> &dyn Broker {
+        &*self.link.broker
+    }
+
+    pub fn handler_limit(&self) -> HandlerLimit {
+        self.broker().profile().handler_limit
+    }
+}
+
+impl Link {
+    fn new(broker: Arc<dyn Broker>, name: String) -> Self {
+        let (announce, reached) = watch::channel(false);
+        let contacted = broker.clone();
+        let first_contact = tokio::spawn(async move {
+            let mut failures = 0;
+            while let Err(error) = contacted.ping().await {
+                failures += 1;
+                tracing::error!("pub/sub {name:?} cannot reach its broker, and keeps trying: {error}");
+                tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
+            }
+            if failures > 0 {
+                tracing::info!("pub/sub {name:?} has reached its broker");
+            }
+            announce.send_replace(true);
+        });
+        Self { broker, reached, _first_contact: AbortOnDropHandle::new(first_contact) }
+    }
+}
+
+impl Guard {
+    fn new(policies: &Policies, direction: &'static str, component: &str, metrics: &Arc<Metrics>) -> Self {
+        let meter = PolicyMeter {
+            metrics: metrics.clone(),
+            resource: policies.retry.as_ref().map(|retry| retry.name.clone()).unwrap_or_default(),
+            direction,
+            target: format!("Pubsub_{component}"),
+        };
+        let kinds = [
+            policies.timeout.map(|_| "timeout"),
+            policies.retry.as_ref().map(|_| "retry"),
+            policies.breaker.as_ref().map(|_| "circuitbreaker"),
+        ];
+        let breaker = policies.breaker.clone().map(|policy| Breaker::new(policy, meter.clone()));
+        Self { breaker, meter, written: kinds.into_iter().flatten().collect() }
+    }
+
+    pub fn count_use(&self) {
+        self.written.iter().for_each(|kind| self.meter.used(kind));
+    }
+}

@@ -1,0 +1,115 @@
+//! A subscription's settings, worked out from all the places that have a say in them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pillion_config::{Origin, Subscription};
+use pillion_core::Group;
+use tokio::sync::OnceCell;
+
+use crate::backoff::Backoff;
+use crate::component::Component;
+use crate::engine::Shared;
+use crate::handler::Handler;
+use crate::slots::{Limit, Slots};
+
+const DEFAULT_ATTEMPTS: u32 = 10;
+const DEFAULT_EXPECTED_DURATION: Duration = Duration::from_secs(3600);
+
+pub struct Plan {
+    pub shared: Arc<Shared>,
+    pub subscription: Arc<Subscription>,
+    pub component: Arc<Component>,
+    pub handler: Arc<dyn Handler>,
+    pub group: Group,
+    own_limit: Arc<Limit>,
+    pub slots: Slots,
+    /// No limit is written for this stream, so it starts with one event at a time.
+    pub widens: bool,
+    /// The most messages in one call.
+    pub per_call: usize,
+    /// `None` means no limit.
+    pub attempts: Option<u32>,
+    pub backoff: Backoff,
+    pub deadline: Option<Duration>,
+    pub expected_duration: Duration,
+    /// Only one that can be used; without it, dead letters are parked.
+    pub dead_letter_topic: Option<String>,
+    pub dead_letter_group_made: OnceCell<()>,
+}
+
+impl Plan {
+    pub fn new(
+        shared: &Arc<Shared>,
+        subscription: Arc<Subscription>,
+        component: Arc<Component>,
+        handler: Arc<dyn Handler>,
+        before: Option<&Self>,
+    ) -> Self {
+        let (spec, profile) = (&component.spec, component.broker().profile());
+        let settings = subscription.settings.or(&spec.defaults);
+
+        let limit = component.handler_limit();
+        let component_limits = limit.written || settings.max_concurrency.is_none();
+        let own_calls = [settings.max_concurrency, component_limits.then_some(limit.calls)].into_iter().flatten().min();
+        let own_calls = own_calls.unwrap_or(limit.calls);
+        let own_limit = before.map_or_else(|| Limit::new(own_calls), |old| old.own_limit.clone());
+        own_limit.resize(own_calls);
+        let shared_limit = (component_limits && limit.shared).then(|| component.shared_limit.clone());
+
+        // A topic that is its own dead-letter topic would send its failures round for ever.
+        let dead_letter_topic = subscription.dead_letter_topic.clone().filter(|topic| *topic != subscription.topic);
+        let retry = spec.inbound.retry.as_ref();
+        let attempts = match (settings.max_attempts, retry, profile.deliveries) {
+            (Some(0), ..) => None,
+            (Some(written), ..) => Some(written),
+            (None, Some(retry), deliveries) => {
+                retry.max_retries.map(|most| most.saturating_add(deliveries.unwrap_or(1)))
+            }
+            (None, None, _) if dead_letter_topic.is_some() && profile.deliveries.is_none() => Some(1),
+            (None, None, Some(deliveries)) => Some(deliveries),
+            (None, None, None) => (!profile.ordered).then_some(DEFAULT_ATTEMPTS),
+        };
+
+        let per_call =
+            subscription.bulk.map_or(1, |bulk| bulk.max_messages.min(profile.bulk_limit.unwrap_or(usize::MAX)));
+        Self {
+            shared: shared.clone(),
+            group: spec.group(&subscription.topic, &subscription.metadata),
+            slots: Slots([Some(own_limit.clone()), shared_limit, shared.app_limit.clone()]),
+            own_limit,
+            widens: subscription.origin == Origin::Streaming
+                && settings.max_concurrency.is_none()
+                && !limit.written
+                && shared.app_limit.is_none(),
+            per_call,
+            attempts,
+            backoff: retry.map_or(Backoff::DELIVERY, |retry| retry.pause.into()),
+            deadline: [spec.inbound.timeout, profile.call_deadline].into_iter().flatten().min(),
+            expected_duration: settings.expected_duration.unwrap_or(DEFAULT_EXPECTED_DURATION),
+            dead_letter_topic,
+            dead_letter_group_made: OnceCell::new(),
+            subscription,
+            component,
+            handler,
+        }
+    }
+
+    /// The component and the topic, as metrics name a subscription.
+    pub fn labels(&self) -> [&str; 2] {
+        [&self.subscription.pubsub, &self.subscription.topic]
+    }
+
+    pub fn count_ending(&self, ending: &str, reason: &str) {
+        let [pubsub, topic] = self.labels();
+        self.shared.metrics.endings.count([pubsub, topic, ending, reason]);
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [pubsub, topic] = self.labels();
+        write!(f, "the subscription to {topic:?} on {pubsub:?}")
+    }
+}
