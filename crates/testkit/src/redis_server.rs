@@ -1,0 +1,66 @@
+use std::process::Command;
+
+use redis::FromRedisValue;
+use tempfile::TempDir;
+
+use crate::{Process, free_port};
+
+/// A `redis-server` of the test's own, which has every write on disk before it answers.
+pub struct RedisServer {
+    process: Process,
+    port: u16,
+    arguments: Vec<String>,
+    data: TempDir,
+}
+
+impl RedisServer {
+    pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    /// `arguments` come last on the command line, so they override ours.
+    pub async fn start_with(arguments: &[&str]) -> Self {
+        let (port, data) = (free_port(), tempfile::tempdir().expect("a data folder"));
+        let ours = format!("--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always");
+        let arguments: Vec<_> = ours.split(' ').chain(["--save", ""]).chain(arguments.iter().copied()).collect();
+        let arguments: Vec<_> = arguments.into_iter().map(String::from).collect();
+        Self { process: launch(&arguments, &data).await, port, arguments, data }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// As `redisHost` takes it.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// For `kill`, and for freezing it with a signal.
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Kills the server if it runs, and starts it on the same port with the same data.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = launch(&self.arguments, &self.data).await;
+    }
+
+    /// Runs one command as the default user, on a new connection.
+    pub async fn command<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let config = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+        let answer = async {
+            let client = redis::Client::open(("127.0.0.1", self.port))?;
+            let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+            redis::Cmd::new().arg(words).query_async(&mut connection).await
+        };
+        crate::within("Redis to answer", answer).await.unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+    }
+}
+
+async fn launch(arguments: &[String], data: &TempDir) -> Process {
+    let process = Process::spawn("redis-server", Command::new("redis-server").args(arguments).current_dir(data));
+    process.logged("Ready to accept connections").await;
+    process
+}
