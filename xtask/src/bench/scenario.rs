@@ -1,0 +1,152 @@
+//! What is measured, and the files that set a sidecar up for it.
+
+pub const APP_ID: &str = "bench";
+pub const PUBSUB: &str = "bus";
+pub const TOPIC: &str = "jobs";
+pub const ROUTE: &str = "/jobs";
+pub const TOKEN: &str = "bench-token";
+pub const BULK_SIZE: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Broker {
+    Redis { concurrency: Option<u32> },
+    InMemory,
+    Embedded,
+}
+
+/// How the app is reached. The publishers use gRPC with the last two, and otherwise HTTP/1.1.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Http,
+    H2c,
+    Grpc,
+    Stream,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Feature {
+    Plain,
+    Bulk,
+    Routing,
+    Tracing,
+    Resiliency,
+    Tokens,
+    UnixSocket,
+}
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub broker: Broker,
+    pub protocol: Protocol,
+    pub feature: Feature,
+    /// Bytes in a payload.
+    pub size: usize,
+    pub publishers: usize,
+    /// Messages a second, in an open loop. Without it each publisher sends as soon as it has an answer.
+    pub rate: Option<u32>,
+}
+
+const HTTP: Scenario = Scenario {
+    name: "http",
+    broker: Broker::Redis { concurrency: Some(256) },
+    protocol: Protocol::Http,
+    feature: Feature::Plain,
+    size: 1024,
+    publishers: 64,
+    rate: None,
+};
+
+pub static SCENARIOS: &[Scenario] = &[
+    HTTP,
+    Scenario { name: "grpc", protocol: Protocol::Grpc, ..HTTP },
+    Scenario { name: "default-concurrency", broker: Broker::Redis { concurrency: None }, ..HTTP },
+    Scenario { name: "fixed-rate", rate: Some(1000), ..HTTP },
+    Scenario { name: "one-publisher", publishers: 1, ..HTTP },
+    Scenario { name: "stream", protocol: Protocol::Stream, ..HTTP },
+    Scenario { name: "bulk-http", feature: Feature::Bulk, ..HTTP },
+    Scenario { name: "bulk-grpc", feature: Feature::Bulk, protocol: Protocol::Grpc, ..HTTP },
+    Scenario { name: "routing", feature: Feature::Routing, ..HTTP },
+    Scenario { name: "tracing", feature: Feature::Tracing, ..HTTP },
+    Scenario { name: "resiliency", feature: Feature::Resiliency, ..HTTP },
+    Scenario { name: "tokens", feature: Feature::Tokens, ..HTTP },
+    Scenario { name: "h2c", protocol: Protocol::H2c, ..HTTP },
+    Scenario { name: "unix-socket", feature: Feature::UnixSocket, ..HTTP },
+    Scenario { name: "100b", size: 100, ..HTTP },
+    Scenario { name: "64kb", size: 64 << 10, ..HTTP },
+    Scenario { name: "1mb", size: 1 << 20, ..HTTP },
+    Scenario { name: "in-memory", broker: Broker::InMemory, ..HTTP },
+    Scenario { name: "embedded", broker: Broker::Embedded, ..HTTP },
+];
+
+impl Scenario {
+    /// Messages in one publish call.
+    pub fn batch(&self) -> usize {
+        if self.feature == Feature::Bulk { BULK_SIZE } else { 1 }
+    }
+
+    pub fn resources(&self, redis_port: u16) -> String {
+        let mut documents = vec![self.component(redis_port)];
+        if self.protocol != Protocol::Stream {
+            documents.push(self.subscription());
+        }
+        if self.feature == Feature::Resiliency {
+            documents.push(resiliency());
+        }
+        documents.join("---\n")
+    }
+
+    fn component(&self, redis_port: u16) -> String {
+        let (kind, options) = match self.broker {
+            Broker::Redis { concurrency } => {
+                let limit = concurrency.map(|calls| format!(", {{name: concurrency, value: '{calls}'}}"));
+                ("redis", format!("{{name: redisHost, value: '127.0.0.1:{redis_port}'}}{}", limit.unwrap_or_default()))
+            }
+            Broker::InMemory => ("in-memory", String::new()),
+            Broker::Embedded => ("sqlite", "{name: path, value: broker.db}".into()),
+        };
+        let spec = format!("type: pubsub.{kind}, version: v1, metadata: [{options}]");
+        document("v1alpha1", "Component", PUBSUB, &spec)
+    }
+
+    fn subscription(&self) -> String {
+        let delivery = match self.feature {
+            Feature::Routing => {
+                let rule = |kind: &str, path: &str| format!("{{match: 'event.data.kind == \"{kind}\"', path: {path}}}");
+                format!("routes: {{rules: [{}, {}], default: /other}}", rule("other", "/other"), rule("bench", ROUTE))
+            }
+            Feature::Bulk => format!(
+                "routes: {{default: {ROUTE}}}, \
+                 bulkSubscribe: {{enabled: true, maxMessagesCount: {BULK_SIZE}, maxAwaitDurationMs: 20}}"
+            ),
+            _ => format!("routes: {{default: {ROUTE}}}"),
+        };
+        document("v2alpha1", "Subscription", TOPIC, &format!("pubsubname: {PUBSUB}, topic: {TOPIC}, {delivery}"))
+    }
+
+    /// `nameformat` keeps daprd from announcing itself by mDNS.
+    pub fn configuration(&self, collector_port: u16) -> String {
+        let mut spec =
+            "nameResolution: {component: nameformat, configuration: {format: '{appid}.localhost'}}".to_owned();
+        if self.feature == Feature::Tracing {
+            spec += &format!(
+                ", tracing: {{samplingRate: '1', \
+                 otel: {{endpointAddress: '127.0.0.1:{collector_port}', protocol: http, isSecure: false}}}}"
+            );
+        }
+        document("v1alpha1", "Configuration", APP_ID, &spec)
+    }
+}
+
+fn resiliency() -> String {
+    let all = "{timeout: call, retry: again, circuitBreaker: fuse}";
+    let spec = format!(
+        "policies: {{timeouts: {{call: 30s}}, retries: {{again: {{policy: constant, duration: 1s, maxRetries: 3}}}}, \
+         circuitBreakers: {{fuse: {{maxRequests: 1, timeout: 5s, trip: 'consecutiveFailures > 5'}}}}}}, \
+         targets: {{components: {{{PUBSUB}: {{inbound: {all}, outbound: {all}}}}}}}"
+    );
+    document("v1alpha1", "Resiliency", APP_ID, &spec)
+}
+
+fn document(version: &str, kind: &str, name: &str, spec: &str) -> String {
+    format!("apiVersion: dapr.io/{version}\nkind: {kind}\nmetadata:\n  name: {name}\nspec: {{{spec}}}\n")
+}

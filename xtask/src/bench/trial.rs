@@ -1,0 +1,234 @@
+//! One run of one sidecar: start, first delivery, warm-up, the measured load, and the final checks.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpSocket;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::app::App;
+use super::ledger::Ledger;
+use super::process::{self, Process, Sidecar};
+use super::publisher::{self, Publisher};
+use super::report::{Figures, Measure};
+use super::scenario::{APP_ID, Broker, Feature, Protocol, Scenario, TOPIC};
+
+/// The broker holds a run's messages in memory, so their payloads are limited to this in all.
+const MOST_BYTES: usize = 512 << 20;
+/// How long a sidecar may take to start, and may go without delivering.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub time: Duration,
+    pub messages: usize,
+}
+
+#[derive(Debug)]
+pub struct ExitedAtStart;
+
+impl fmt::Display for ExitedAtStart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the sidecar exited before its first delivery")
+    }
+}
+
+pub async fn run(binary: &Path, scenario: &'static Scenario, limits: Limits) -> Result<Figures> {
+    let dir = tempfile::tempdir()?;
+    let [redis_port] = process::free_ports()?;
+    let mut redis = None;
+    if matches!(scenario.broker, Broker::Redis { .. }) {
+        redis = Some(Process::redis(dir.path(), redis_port)?);
+        await_redis(redis_port, "PING", "+PONG").await.context("Redis did not start")?;
+    }
+
+    let app = App { scenario, ledger: Arc::new(Ledger::new(scenario.size)) };
+    let socket = TcpSocket::new_v4()?;
+    socket.bind(([127, 0, 0, 1], 0).into())?;
+    let app_port = socket.local_addr()?.port();
+    tokio::spawn(app.clone().serve(socket.listen(1024)?));
+
+    let sidecar = Sidecar::start(binary, dir.path(), scenario, redis_port, app_port)?;
+    let mut trial = Trial { app, sidecar, redis, redis_port };
+    let outcome = timeout(3 * PATIENCE + 20 * limits.time, trial.measure(limits)).await;
+    outcome.context("the run did not end in time").flatten().with_context(|| {
+        let log = std::fs::read_to_string(dir.path().join(Sidecar::LOG)).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        format!("the sidecar's log ends:\n{}\nfailed", lines[lines.len().saturating_sub(5)..].join("\n"))
+    })
+}
+
+struct Trial {
+    app: App,
+    sidecar: Sidecar,
+    redis: Option<Process>,
+    redis_port: u16,
+}
+
+impl Trial {
+    async fn measure(&mut self, limits: Limits) -> Result<Figures> {
+        let App { scenario, ledger } = self.app.clone();
+        let first_delivery = timeout(PATIENCE, self.first_delivery()).await.context("nothing was delivered")??;
+
+        let messages = limits.messages.min(MOST_BYTES / scenario.size);
+        let publishers = self.sidecar.api.publishers(scenario, scenario.publishers).await?;
+        let publishers = self.load(publishers, Limits { time: limits.time / 10, messages: messages / 10 }).await?;
+        let warm_up = ledger.state().issued();
+        ledger.state().latencies.clear();
+
+        let (before, began) = (self.cpu_times()?, Instant::now());
+        self.load(publishers, Limits { messages, ..limits }).await?;
+        let after = self.cpu_times()?;
+
+        let mut figures = Figures::new(ledger.state().received - warm_up);
+        let count = figures.messages as f64;
+        let ended = ledger.state().last_arrival.context("nothing was delivered")?;
+        figures.set(Measure::MessagesPerSecond, count / (ended - began).as_secs_f64());
+        for ((measure, before), (_, after)) in before.into_iter().zip(after) {
+            figures.set(measure, (after - before).as_secs_f64() * 1e6 / count);
+        }
+        figures.set(Measure::PeakMemoryMb, self.sidecar.process.peak_memory_mb()?);
+        figures.set(Measure::FirstDeliveryMs, first_delivery.as_secs_f64() * 1e3);
+        let mut latencies = std::mem::take(&mut ledger.state().latencies);
+        latencies.sort();
+        for (measure, percent) in [(Measure::P50Ms, 50), (Measure::P99Ms, 99)] {
+            if let Some(latency) = latencies.get(latencies.len() * percent / 100) {
+                figures.set(measure, latency.as_secs_f64() * 1e3);
+            }
+        }
+
+        self.finish().await?;
+        if scenario.feature == Feature::Tracing {
+            let state = ledger.state();
+            ensure!(state.spans > 0, "no span was exported");
+            figures.set(Measure::SpansPerMessage, state.spans as f64 / state.received as f64);
+        }
+        Ok(figures)
+    }
+
+    /// Publishes probes from the moment of exec, since some brokers keep nothing until there is a subscription.
+    async fn first_delivery(&mut self) -> Result<Duration> {
+        let (app, api) = (self.app.clone(), self.sidecar.api.clone());
+        if app.scenario.protocol == Protocol::Stream {
+            tokio::spawn(async move {
+                while app.ledger.state().first_arrival.is_none() {
+                    if let Ok(channel) = api.channel().await {
+                        let _ = app.stream(channel).await;
+                    }
+                    sleep(POLL).await;
+                }
+            });
+        }
+        loop {
+            if let Ok(mut publishers) = self.sidecar.api.publishers(self.app.scenario, 1).await {
+                let _ = publishers[0].probe().await;
+            }
+            sleep(POLL).await;
+            self.app.ledger.verdict()?;
+            if let Some(arrival) = self.app.ledger.state().first_arrival {
+                return Ok(arrival - self.sidecar.started);
+            }
+            ensure!(!self.sidecar.process.has_exited(), ExitedAtStart);
+        }
+    }
+
+    /// Publishes up to either limit, and waits until all has arrived.
+    async fn load(&mut self, publishers: Vec<Publisher>, limits: Limits) -> Result<Vec<Publisher>> {
+        let App { scenario, ledger } = &self.app;
+        let count =
+            scenario.rate.map_or(usize::MAX, |rate| (limits.time * rate).as_secs() as usize).min(limits.messages);
+        let pace = scenario.rate.map(|rate| pace(ledger.clone(), rate, count));
+        let (last, deadline, batch) = (ledger.state().issued() + count, Instant::now() + limits.time, scenario.batch());
+        let mut tasks = JoinSet::new();
+        for mut publisher in publishers {
+            let (ledger, pace) = (ledger.clone(), pace.clone());
+            tasks.spawn(async move {
+                while pace.is_some() || Instant::now() < deadline {
+                    let Some(numbers) = ledger.issue(batch, last) else { break };
+                    if let Some(pace) = &pace {
+                        pace.acquire().await?.forget();
+                    }
+                    publisher.publish(&ledger.payloads, numbers).await?;
+                }
+                anyhow::Ok(publisher)
+            });
+        }
+        let publishers = tasks.join_all().await.into_iter().collect::<Result<_>>()?;
+
+        let published = Instant::now();
+        loop {
+            sleep(POLL).await;
+            ledger.verdict()?;
+            let state = ledger.state();
+            let missing = state.issued() - state.received;
+            if missing == 0 {
+                return Ok(publishers);
+            }
+            let quiet = state.last_arrival.unwrap_or(published).max(published).elapsed();
+            ensure!(quiet < PATIENCE, "{missing} of {} messages never arrived", state.issued());
+        }
+    }
+
+    fn cpu_times(&self) -> Result<Vec<(Measure, Duration)>> {
+        let mut times = vec![
+            (Measure::SidecarCpuUs, self.sidecar.process.cpu_time()?),
+            (Measure::LoadCpuUs, process::cpu_time(std::process::id())?),
+        ];
+        if let Some(redis) = &self.redis {
+            times.push((Measure::RedisCpuUs, redis.cpu_time()?));
+        }
+        Ok(times)
+    }
+
+    /// Looks for messages that would come a second time, and lets the sidecar send its last spans.
+    async fn finish(&mut self) -> Result<()> {
+        if self.redis.is_some() {
+            let pending = format!("XPENDING {TOPIC} {APP_ID} - + 1");
+            await_redis(self.redis_port, &pending, "*0").await.context("messages were left unacknowledged")?;
+        }
+        ensure!(!self.sidecar.process.has_exited(), "the sidecar exited by itself");
+        self.sidecar.process.terminate()?;
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while !self.sidecar.process.has_exited() && Instant::now() < deadline {
+            sleep(POLL).await;
+        }
+        self.app.ledger.verdict()
+    }
+}
+
+/// Lets `count` messages fall due at a fixed rate, whatever the sidecar does. The semaphore is fair, so
+/// they are sent in order. It has a thread of its own, as tokio's timer is coarser than the latency.
+fn pace(ledger: Arc<Ledger>, rate: u32, count: usize) -> Arc<Semaphore> {
+    let due = Arc::new(Semaphore::new(0));
+    let (release, start) = (due.clone(), Instant::now());
+    std::thread::spawn(move || {
+        for number in 1..=count as u64 {
+            std::thread::sleep((Duration::from_secs(number) / rate).saturating_sub(start.elapsed()));
+            ledger.state().due.push(Instant::now());
+            release.add_permits(1);
+        }
+    });
+    due
+}
+
+/// Repeats a command until the first line of Redis's answer is `expected`.
+async fn await_redis(port: u16, command: &str, expected: &str) -> Result<()> {
+    let ask = async || {
+        let mut socket = BufReader::new(publisher::connect(port).await?);
+        socket.write_all(format!("{command}\r\n").as_bytes()).await?;
+        anyhow::Ok(socket.lines().next_line().await?)
+    };
+    let answered = async {
+        while ask().await.ok().flatten().as_deref() != Some(expected) {
+            sleep(10 * POLL).await;
+        }
+    };
+    Ok(timeout(PATIENCE, answered).await?)
+}
