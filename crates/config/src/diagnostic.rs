@@ -13,7 +13,7 @@ pub enum Severity {
     Fatal,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub file: PathBuf,
     /// From 1; 0 if the whole file is meant.

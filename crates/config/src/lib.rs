@@ -1,14 +1,32 @@
 //! Dapr's YAML files as checked, typed resources, with a diagnostic for every mistake.
-#![allow(dead_code, unused_imports)]
 
+mod component;
+mod configuration;
+mod container_apps;
 mod diagnostic;
-mod model;
+mod documents;
+mod expression;
+mod foreign;
+mod loader;
+mod resiliency;
+mod resources;
 mod run_file;
+mod settings;
 mod sources;
+mod subscription;
 mod text;
 mod yaml;
 
+pub use component::{PubSub, SecretStore, TopicScopes};
+pub use configuration::{
+    ApiLogging, ApiRules, Configuration, LabelRules, MetricsSettings, Otlp, SecretScopes, Tracing,
+};
 pub use diagnostic::{Diagnostic, Place, Severity};
-pub use model::*;
+pub use foreign::{DaprdResources, Foreign};
+pub use loader::Loader;
+pub use resiliency::{BreakerCounts, BreakerPolicy, Matching, Policies, RetryPause, RetryPolicy, Trip};
+pub use resources::{Declared, Resources, Scopes};
 pub use run_file::{LogDestination, RunApp, RunFile};
+pub use settings::Settings;
 pub use sources::{DEFAULT_EMBEDDED_PATH, Identity, Sources};
+pub use subscription::{Bulk, Origin, Routes, Subscription, SubscriptionSpec};

@@ -1,7 +1,7 @@
 //! Where an app's resources are, and who reads them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The embedded broker's file unless a component names another. It starts at [`Sources::broker_dir`].
 pub const DEFAULT_EMBEDDED_PATH: &str = ".pillion/broker.db";
@@ -25,7 +25,13 @@ pub struct Sources {
     pub broker_dir: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default)]
+impl Sources {
+    pub(crate) fn broker_path(&self, path: &Path) -> PathBuf {
+        self.broker_dir.as_ref().or(self.working_dir.as_ref()).map_or_else(|| path.to_owned(), |dir| dir.join(path))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     /// Empty means no app in particular: every resource loads, whatever its scopes.
     pub app_id: String,
@@ -45,8 +51,16 @@ impl Identity {
         identity
     }
 
-    /// An empty variable counts as unset.
+    pub(crate) fn namespace_or_default(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
+    pub(crate) fn lookup(&self, name: &str) -> Option<String> {
+        self.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
+    }
+
+    /// As [`Self::lookup`], where an empty variable counts as unset.
     pub(crate) fn variable(&self, name: &str) -> Option<String> {
-        self.variables.get(name).cloned().or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
+        self.lookup(name).filter(|value| !value.is_empty())
     }
 }

@@ -14,23 +14,18 @@ pub(crate) struct Report<'a> {
     /// Starts each cause: `component "orders"`.
     subject: String,
     /// The severity of a mistake that makes the resource unusable.
-    failure: Cell<Severity>,
+    failure: Severity,
     failed: Cell<bool>,
     diagnostics: RefCell<Vec<Diagnostic>>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(file: &'a Path, subject: impl Into<String>, failure: Severity) -> Self {
-        let (failure, failed) = (Cell::new(failure), Cell::new(false));
-        Self { file, subject: subject.into(), failure, failed, diagnostics: RefCell::default() }
+        Self { file, subject: subject.into(), failure, failed: Cell::new(false), diagnostics: RefCell::default() }
     }
 
     pub fn root(&'a self, node: &'a Node) -> Field<'a> {
         Field { report: self, name: "the document", mark: node.mark, node: Some(node) }
-    }
-
-    pub fn fail_as(&self, severity: Severity) {
-        self.failure.set(severity);
     }
 
     pub fn failed(&self) -> bool {
@@ -86,7 +81,7 @@ impl<'a> Field<'a> {
 
     /// Reports a mistake that makes the resource unusable.
     pub fn fail(self, cause: impl AsRef<str>, remedy: impl AsRef<str>) {
-        self.fail_as(self.report.failure.get(), cause, remedy);
+        self.fail_as(self.report.failure, cause, remedy);
     }
 
     pub fn fail_as(self, severity: Severity, cause: impl AsRef<str>, remedy: impl AsRef<str>) {

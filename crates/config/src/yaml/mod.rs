@@ -3,7 +3,9 @@
 mod fields;
 mod node;
 mod parse;
+mod write;
 
 pub(crate) use fields::{Field, Fields, Report};
 pub(crate) use node::{Mark, Node, Value};
 pub(crate) use parse::documents;
+pub(crate) use write::write;

@@ -65,6 +65,38 @@ impl fmt::Debug for Node {
 }
 
 impl Node {
+    /// Another value at this node's place.
+    pub fn with(&self, value: Value) -> Self {
+        Self { mark: self.mark, value }
+    }
+
+    /// A mapping at this node's place.
+    pub fn map<'a>(&self, entries: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        let entry = |(key, node): (&str, Self)| Entry { key: key.into(), mark: node.mark, node, merged: false };
+        self.with(Value::Map(entries.into_iter().map(entry).collect()))
+    }
+
+    /// Entries that are `null` are left out.
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        let null = Self { mark: Mark::default(), value: Value::Null };
+        match json {
+            serde_json::Value::Null => null,
+            serde_json::Value::String(text) => null.with(Value::Scalar { text: text.as_str().into(), plain: false }),
+            serde_json::Value::Array(items) => {
+                null.with(Value::List(items.iter().filter(|item| !item.is_null()).map(Self::from_json).collect()))
+            }
+            serde_json::Value::Object(entries) => {
+                let written = entries.iter().filter(|(_, value)| !value.is_null());
+                null.map(written.map(|(key, value)| (key.as_str(), Self::from_json(value))))
+            }
+            other => null.with(Value::Scalar { text: other.to_string().into(), plain: true }),
+        }
+    }
+
+    pub fn items(&self) -> &[Self] {
+        if let Value::List(items) = &self.value { items } else { &[] }
+    }
+
     pub fn entries(&self) -> &[Entry] {
         if let Value::Map(entries) = &self.value { entries } else { &[] }
     }

@@ -1,0 +1,193 @@
+//! Dapr's two local secret stores.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use pillion_core::Options;
+use serde_json::value::RawValue;
+
+use super::options::check_options;
+use super::{Component, Surroundings};
+use crate::diagnostic::closest;
+use crate::{Identity, text};
+
+const FILE: &str = "secretstores.local.file";
+const ENV: &str = "secretstores.local.env";
+pub(super) const TYPES: [&str; 2] = [FILE, ENV];
+/// Each level of a secrets file is parsed again, and its name repeated in all below it.
+const DEEPEST: usize = 32;
+const LONGEST_NAME: usize = 1024;
+
+type Entries = BTreeMap<String, String>;
+
+#[derive(Debug, PartialEq)]
+pub struct SecretStore {
+    pub name: String,
+    pub type_name: String,
+    pub version: String,
+    secrets: Secrets,
+}
+
+#[derive(PartialEq)]
+enum Secrets {
+    File(BTreeMap<String, Entries>),
+    Env { prefix: String, identity: Identity },
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+impl SecretStore {
+    /// The entries of one secret. The error is the store's own cause, as Dapr's API words it.
+    pub fn get(&self, name: &str) -> Result<BTreeMap<String, String>, String> {
+        match &self.secrets {
+            Secrets::File(secrets) => secrets.get(name).cloned().ok_or_else(|| format!("secret {name} not found")),
+            Secrets::Env { prefix, identity } => {
+                Ok([(name.to_owned(), variable(identity, &format!("{prefix}{name}")).unwrap_or_default())].into())
+            }
+        }
+    }
+
+    pub fn all(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+        match &self.secrets {
+            Secrets::File(secrets) => secrets.clone(),
+            Secrets::Env { prefix, identity } => {
+                let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+                let secret = |full_name: String| {
+                    let name = full_name.strip_prefix(prefix).filter(|name| !name.is_empty())?.to_owned();
+                    Some((name.clone(), [(name, variable(identity, &full_name)?)].into()))
+                };
+                names.chain(identity.variables.keys().cloned()).filter_map(secret).collect()
+            }
+        }
+    }
+
+    /// The value that a `secretKeyRef` names; the error is a cause and a remedy.
+    pub(super) fn entry(&self, name: &str, key: &str) -> Result<String, (String, String)> {
+        let store = &self.name;
+        if let Secrets::Env { prefix, identity } = &self.secrets
+            && variable(identity, &format!("{prefix}{name}")).is_none()
+        {
+            let cause = format!("secret store {store:?} finds no variable {prefix}{name} that it may read");
+            return Err((cause, "set it, even if to nothing".into()));
+        }
+        let remedy = |written: &str, known: Vec<&String>| match closest(written, known.iter().map(|name| name.as_str()))
+        {
+            Some(meant) => format!("did you mean {meant:?}?"),
+            None => "add it to the store, or correct the reference".to_owned(),
+        };
+        let mut entries = self.get(name).map_err(|_| {
+            (format!("secret store {store:?} does not have it"), remedy(name, self.all().keys().collect()))
+        })?;
+        entries.remove(key).ok_or_else(|| {
+            (format!("in secret store {store:?} it has no key {key:?}"), remedy(key, entries.keys().collect()))
+        })
+    }
+}
+
+/// The sidecar's tokens and settings, which no component or app may read as a secret.
+pub(super) fn is_reserved_variable(name: &str) -> bool {
+    let name = name.to_uppercase();
+    name == "APP_API_TOKEN" || name.starts_with("DAPR_")
+}
+
+fn variable(identity: &Identity, name: &str) -> Option<String> {
+    // The C library would read `APP_API_TOKEN=abc` as a question about the start of that variable's value.
+    identity.lookup(name).filter(|_| !is_reserved_variable(name) && !name.contains('='))
+}
+
+pub(crate) fn read_secret_store(component: &Component, around: &Surroundings) -> Option<SecretStore> {
+    let document = component.document;
+    let known: &[&str] = match &*document.type_name().to_lowercase() {
+        FILE => &["secretsFile", "nestedSeparator", "multiValued"],
+        ENV => &["prefix"],
+        _ => {
+            component.refuse_type(TYPES.into_iter());
+            return None;
+        }
+    };
+    component.check_version();
+    let written = component.options(around, |_| true);
+    check_options(&written, known.iter().copied());
+    let options: Options = component.fill_templates(&written, around.identity).into_iter().collect();
+    if component.report.failed() {
+        return None;
+    }
+
+    let mut reader = options.reader();
+    let secrets = if document.type_name().eq_ignore_ascii_case(ENV) {
+        Ok(Secrets::Env { prefix: options.get("prefix").unwrap_or_default().into(), identity: around.identity.clone() })
+    } else {
+        let separator = options.get("nestedSeparator").unwrap_or(":");
+        let multi_valued = reader.flag("multiValued").unwrap_or(false);
+        let start = around.sources.working_dir.as_deref().unwrap_or(Path::new(""));
+        let path = options.get("secretsFile").ok_or_else(|| "is missing".to_owned());
+        path.and_then(|path| read_file(&start.join(path), separator, multi_valued)).map(Secrets::File)
+    };
+    component.refuse_options(&written, reader.finish().err().unwrap_or_default(), component.cannot_start);
+    let secrets = secrets.inspect_err(|problem| {
+        let remedy = "name a file that holds a JSON object; a relative path starts at the sidecar's working directory";
+        let cause = format!("option secretsFile {problem}");
+        component.option_field(&written, "secretsFile").fail_as(component.cannot_start, cause, remedy);
+    });
+    let secrets = secrets.ok().filter(|_| !component.report.failed())?;
+    let (type_name, version) = (document.type_name().to_owned(), document.version().to_owned());
+    Some(SecretStore { name: document.name.clone(), type_name, version, secrets })
+}
+
+fn read_file(path: &Path, separator: &str, multi_valued: bool) -> Result<BTreeMap<String, Entries>, String> {
+    let text = text::read_file(path).map_err(|error| format!("names a file that cannot be read: {error}"))?;
+    let mut secrets = BTreeMap::new();
+    for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(&text).map_err(not_json)? {
+        let mut entries = Entries::new();
+        let is_grouped = multi_valued && value.get().starts_with(['{', '[']);
+        flatten((!is_grouped).then_some(&name), value, separator, 0, &mut entries)?;
+        if multi_valued {
+            secrets.insert(name, entries);
+        } else {
+            secrets.extend(entries.into_iter().map(|(name, value)| (name.clone(), [(name, value)].into())));
+        }
+    }
+    Ok(secrets)
+}
+
+/// The parser's own message may quote the file.
+fn not_json(error: serde_json::Error) -> String {
+    format!("names a file that is not a JSON object (line {}, column {})", error.line(), error.column())
+}
+
+/// Numbers and booleans stay as they are typed.
+fn flatten(
+    name: Option<&str>,
+    value: &RawValue,
+    separator: &str,
+    depth: usize,
+    into: &mut Entries,
+) -> Result<(), String> {
+    if depth > DEEPEST || name.is_some_and(|name| name.len() > LONGEST_NAME) {
+        return Err(format!("names a file past the limits of {DEEPEST} levels and {LONGEST_NAME} bytes for a name"));
+    }
+    let json = value.get();
+    let children: Vec<(String, &RawValue)> = if json.starts_with('{') {
+        serde_json::from_str::<BTreeMap<_, _>>(json).map_err(not_json)?.into_iter().collect()
+    } else if json.starts_with('[') {
+        let items = serde_json::from_str::<Vec<_>>(json).map_err(not_json)?;
+        items.into_iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
+    } else {
+        let text = match json {
+            "null" => String::new(),
+            _ if json.starts_with('"') => serde_json::from_str(json).map_err(not_json)?,
+            _ => json.to_owned(),
+        };
+        into.insert(name.unwrap_or_default().to_owned(), text);
+        return Ok(());
+    };
+    children.into_iter().try_for_each(|(key, child)| {
+        let name = name.map(|name| format!("{name}{separator}{key}")).unwrap_or(key);
+        flatten(Some(&name), child, separator, depth + 1, into)
+    })
+}
