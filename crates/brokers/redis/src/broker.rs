@@ -81,7 +81,9 @@ impl Broker for RedisBroker {
         if queue == Queue::Dead {
             self.provision(group).await?;
         }
-        let consumer = RedisConsumer::new(self.create(group, queue).await?);
+        let streams = self.create(group, queue).await?;
+        streams.check_support().await?;
+        let consumer = RedisConsumer::new(streams);
         self.sweeper.watch(&consumer);
         Ok(consumer)
     }

@@ -14,6 +14,8 @@ local FIRST_ARGUMENT = 7
 -- Owns the entries that were handed back. Its lease of 0 has always lapsed.
 local RETURNED = 'pillion-0-returned'
 local PAGE = 1000
+-- Redis refuses a range that starts after this id.
+local LAST_ID = '18446744073709551615-18446744073709551615'
 
 local function to_map(list)
   local map = {}
@@ -68,13 +70,14 @@ end
 
 -- Gives up what is ours after the id `after`.
 local function give_up_after(stream, after)
-  repeat
+  while after ~= LAST_ID do
     local ours = if_exists('XPENDING', stream, group, '(' .. after, '+', PAGE, me) or {}
     for _, entry in ipairs(ours) do
       give_up(stream, entry[1], entry[4])
       after = entry[1]
     end
-  until #ours < PAGE
+    if #ours < PAGE then return end
+  end
 end
 
 -- Tells the next consumer that reads, or one that is blocked, to take handed-back entries first.
@@ -222,7 +225,7 @@ local function count_range(stream, from, to)
   while count < 5000 and bytes < 8e6 do
     local page = redis.call('XRANGE', stream, from, to, 'COUNT', page_size)
     count = count + #page
-    if #page < page_size then return count, true end
+    if #page < page_size or page[#page][1] == LAST_ID then return count, true end
     for _, entry in ipairs(page) do
       for _, field in ipairs(entry[2]) do bytes = bytes + #field end
     end

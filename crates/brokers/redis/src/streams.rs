@@ -111,6 +111,18 @@ impl Streams {
         self.keep().await
     }
 
+    /// Tries what leases need: a command form from Redis 6.2, since INFO is often forbidden, and the script.
+    pub async fn check_support(&self) -> Result<(), BrokerError> {
+        let mut probe = redis::cmd("XPENDING");
+        probe.arg(&[&self.main, &self.group, "IDLE", "0", "-", "+", "0"]);
+        match self.link.send(&probe).await? {
+            reply if errors::has_code(&reply, "ERR") => {
+                Err(BrokerError::rejected(format!("{} is too old: subscribing needs 6.2 or later", self.link.server)))
+            }
+            _ => self.sweep(false).await.map(drop),
+        }
+    }
+
     pub async fn replay(&self, message: &Message) -> Result<(), BrokerError> {
         let mut add = redis::cmd("XADD");
         add.arg(self.key(Source::Replay)).arg("*");
