@@ -12,12 +12,16 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run apps with their sidecars, as `dapr run` does
+    Run(Box<crate::run::RunArgs>),
+}
 
 impl Cli {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
         match self.command {
             None => Ok(ExitCode::SUCCESS),
+            Some(Command::Run(args)) => args.execute().await,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cli;
 mod drivers;
+mod run;
 
 use std::process::ExitCode;
 
