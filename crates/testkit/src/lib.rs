@@ -20,8 +20,13 @@
 mod app;
 mod broker;
 mod client;
+pub mod conformance;
+pub mod jetstream;
+pub mod kafka;
+pub mod mixed_fleet;
 mod ports;
 mod process;
+pub mod rabbitmq;
 mod redis_server;
 mod sidecar;
 mod wait;

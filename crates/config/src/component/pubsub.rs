@@ -93,8 +93,9 @@ pub(crate) fn read_pubsub(
 
     // On the embedded broker in its place, the real broker's options and secrets are not needed.
     let is_needed = |name: &str| embedded.is_none() || sidecar_keys().any(|key| key.eq_ignore_ascii_case(name));
-    let written = component.options(around, is_needed);
+    let mut written = component.options(around, is_needed);
     let is_complete = !component.report.failed();
+    read_numbers_as_daprd(driver, &mut written);
     check_options(&written, driver.options.iter().map(|option| option.name).chain(sidecar_keys()));
     let mut values = component.fill_templates(&written, identity);
     let get = |values: &[(String, String)], key: &str| {
@@ -139,6 +140,20 @@ pub(crate) fn read_pubsub(
     Some(LoadedPubSub { pubsub, unfilled })
 }
 
+/// Only the driver knows that `1e6` is a count and not a password: it refuses the former as typed.
+fn read_numbers_as_daprd(driver: &Descriptor, written: &mut [Written]) {
+    if written.iter().all(|option| option.as_number.is_none()) {
+        return;
+    }
+    let errors = (driver.open)(&unfilled(written)).err().unwrap_or_default();
+    for option in written {
+        let is_refused = errors.iter().any(|error| error.option.eq_ignore_ascii_case(option.name));
+        if let Some(number) = option.as_number.take_if(|_| is_refused) {
+            option.value = number;
+        }
+    }
+}
+
 fn set(values: &mut Vec<(String, String)>, key: &str, value: &str) {
     values.retain(|(name, _)| !name.eq_ignore_ascii_case(key));
     values.push((key.to_owned(), value.to_owned()));
@@ -175,10 +190,11 @@ fn check_with_driver<'a>(component: &Component<'a>, driver: &Descriptor, written
     }
     match (driver.open)(options) {
         Ok(broker) => {
-            for caveat in &broker.profile().caveats {
-                let Some(option) = caveat.option else { continue };
-                let instead = caveat.instead.trim_end_matches('.');
-                let cause = format!("option {option} gives up the promise \"{}\": {instead}", caveat.promise);
+            let profile = broker.profile();
+            for caveats in profile.caveats.chunk_by(|a, b| a.option == b.option) {
+                let Some(option) = caveats[0].option else { continue };
+                let instead: Vec<_> = caveats.iter().map(|caveat| caveat.instead.trim_end_matches('.')).collect();
+                let cause = format!("with option {option}, {}", instead.join(", and "));
                 component.option_field(written, option).warn(cause, "remove it, unless that is what you want");
             }
         }

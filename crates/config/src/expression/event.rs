@@ -9,7 +9,8 @@ use cel::objects::Key;
 use cel::{IdedExpr, Value};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{Expression, children, text_literal};
+use super::Expression;
+use super::prepare::{FIELDS_OF, children, text_literal};
 
 /// From here on, a double cannot tell neighbouring integers apart.
 const FIRST_INEXACT: u64 = 1 << 53;
@@ -23,10 +24,10 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub fn add(&mut self, expression: &Expression) {
-        self.visit(&expression.0.tree);
+        self.visit(&mut expression.0.tree.clone());
     }
 
-    fn visit(&mut self, tree: &IdedExpr) {
+    fn visit(&mut self, tree: &mut IdedExpr) {
         let only_presence = matches!(&tree.expr, Expr::Select(select) if select.test);
         match self.part(tree) {
             Some(part) => part.whole |= !only_presence,
@@ -39,6 +40,7 @@ impl Wanted {
         let (parent, key) = match &tree.expr {
             Expr::Ident(name) => return (name == Event::NAME).then_some(self),
             Expr::Select(select) => (&*select.operand, select.field.as_str()),
+            Expr::Call(call) if call.func_name == FIELDS_OF => return self.part(call.args.first()?),
             Expr::Call(call) if call.func_name == operators::INDEX => {
                 (call.args.first()?, text_literal(call.args.get(1)?)?)
             }

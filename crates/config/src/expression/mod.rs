@@ -1,30 +1,29 @@
 //! CEL expressions, compiled once and run within limits.
 
 mod event;
+mod prepare;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::{EntryExpr, Expr, LiteralValue};
 use cel::extractors::This;
 use cel::parser::PrattParser;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
 use regex::{Regex, RegexBuilder};
 
 pub(crate) use event::{Event, Wanted};
+use prepare::Survey;
 
 const LONGEST: usize = 4096;
 /// Parsing and evaluation both recurse.
 const DEEPEST: u16 = 32;
 /// Steps of `all`, `exists`, `map` and `filter` in one evaluation.
 const MOST_ITERATIONS: u64 = 100_000;
-const TYPE_NAMES: &[&str] =
-    &["bool", "bytes", "double", "google", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::default().with_optional_support(false).with_stdlib();
     env.set_options(RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS));
+    prepare::declare_fields_of(&mut env);
     Arc::new(env)
 });
 
@@ -45,13 +44,13 @@ impl Expression {
             return Err(format!("is longer than the limit of {LONGEST} bytes"));
         }
         let parser = PrattParser::new().max_recursion_depth(DEEPEST).error_recovery_limit(1);
-        let tree = parser.parse(source).map_err(|failure| match failure.errors.first() {
+        let mut tree = parser.parse(source).map_err(|failure| match failure.errors.first() {
             Some(error) if error.msg.to_lowercase().contains("recursion") => too_deep(),
             Some(error) => format!("is not valid CEL, at line {}, character {}", error.pos.0, error.pos.1),
             None => "is not valid CEL".into(),
         })?;
         let mut survey = Survey::default();
-        survey.visit(&tree, 0)?;
+        survey.visit(&mut tree, 0)?;
 
         // The library's own `matches` would compile its pattern again for each message.
         let patterns = survey.patterns;
@@ -117,63 +116,4 @@ fn too_deep() -> String {
 
 pub(crate) fn regex(pattern: &str) -> Option<Regex> {
     RegexBuilder::new(pattern).size_limit(1 << 20).build().ok()
-}
-
-/// What an expression uses.
-#[derive(Default)]
-struct Survey {
-    variables: Vec<String>,
-    loop_variables: Vec<String>,
-    patterns: HashMap<String, Regex>,
-}
-
-impl Survey {
-    fn visit(&mut self, tree: &IdedExpr, depth: u16) -> Result<(), String> {
-        if depth > DEEPEST {
-            return Err(too_deep());
-        }
-        match &tree.expr {
-            // The evaluator panics on the first, and there are no message types for the second.
-            Expr::Unspecified | Expr::Struct(_) => return Err("is not valid CEL".into()),
-            Expr::Ident(name) if !self.loop_variables.contains(name) && !TYPE_NAMES.contains(&name.as_str()) => {
-                self.variables.push(name.clone());
-            }
-            Expr::Comprehension(each) => self.loop_variables.extend([each.iter_var.clone(), each.accu_var.clone()]),
-            Expr::Call(call) if call.func_name == "matches" => {
-                if let Some(pattern) = call.args.last().and_then(text_literal) {
-                    let regex = regex(pattern).ok_or("gives matches() an invalid or oversized regular expression")?;
-                    self.patterns.insert(pattern.to_owned(), regex);
-                }
-            }
-            Expr::Call(call) if call.func_name.starts_with(char::is_alphabetic) => {
-                STANDARD_LIBRARY
-                    .function(&call.func_name)
-                    .ok_or_else(|| format!("calls {}(), which standard CEL does not have", call.func_name))?;
-            }
-            _ => {}
-        }
-        children(tree).into_iter().try_for_each(|child| self.visit(child, depth + 1))
-    }
-}
-
-fn text_literal(tree: &IdedExpr) -> Option<&str> {
-    if let Expr::Literal(LiteralValue::String(text)) = &tree.expr { Some(text.inner()) } else { None }
-}
-
-fn children(tree: &IdedExpr) -> Vec<&IdedExpr> {
-    match &tree.expr {
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
-        Expr::Comprehension(each) => {
-            vec![&each.iter_range, &each.accu_init, &each.loop_cond, &each.loop_step, &each.result]
-        }
-        Expr::List(list) => list.elements.iter().collect(),
-        Expr::Map(map) => (map.entries.iter())
-            .flat_map(|entry| match &entry.expr {
-                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
-                EntryExpr::StructField(field) => vec![&field.value],
-            })
-            .collect(),
-        Expr::Select(select) => vec![&select.operand],
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
-    }
 }

@@ -81,6 +81,10 @@ impl Builder<'_> {
             })?;
             let mark = self.mark(&span.start);
             let (built, anchor) = match event {
+                // To YAML, the password `&abc` is an anchor on an empty value.
+                Event::Scalar(text, ScalarStyle::Plain, 1.., _) if matches!(&*text, "" | "~") => {
+                    return Err((mark, "a value starts with &, which makes it an anchor".into()));
+                }
                 Event::Scalar(text, style, anchor, tag) => (scalar(mark, &text, style, tag.as_deref())?, anchor),
                 Event::Alias(anchor) => (self.alias(mark, anchor)?, 0),
                 Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {

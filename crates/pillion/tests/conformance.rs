@@ -1,0 +1,35 @@
+//! Every driver runs the one conformance suite.
+
+use pillion_core::{Descriptor, Promise};
+use pillion_testkit::conformance::Subject;
+use pillion_testkit::{TestBroker, conformance_suite};
+
+fn subject(driver: &'static Descriptor, broker: TestBroker) -> Subject {
+    Subject { driver, broker, binary: env!("CARGO_BIN_EXE_pillion") }
+}
+
+mod redis {
+    use super::*;
+
+    conformance_suite!(subject(&pillion_redis::DESCRIPTOR, TestBroker::redis().await));
+}
+
+mod sqlite {
+    use super::*;
+
+    conformance_suite!(subject(&pillion_sqlite::DESCRIPTOR, TestBroker::sqlite()));
+}
+
+mod in_memory {
+    use super::*;
+
+    conformance_suite!(subject(&pillion_memory::DESCRIPTOR, TestBroker::in_memory()));
+}
+
+/// A new caveat waives cases, so it must not go unnoticed.
+#[tokio::test]
+async fn only_the_in_memory_broker_gives_up_promises() {
+    assert_eq!(subject(&pillion_redis::DESCRIPTOR, TestBroker::redis().await).waived(), []);
+    assert_eq!(subject(&pillion_sqlite::DESCRIPTOR, TestBroker::sqlite()).waived(), []);
+    assert_eq!(subject(&pillion_memory::DESCRIPTOR, TestBroker::in_memory()).waived(), Promise::ALL);
+}

@@ -1,0 +1,126 @@
+//! What every driver must do, in two layers: the broker contract itself, and the promises through the real binary.
+//!
+//! A case names the promises that it needs. It is waived only for a driver whose own profile gives one of them up,
+//! and then says so on standard error.
+
+pub mod contract;
+mod member;
+pub mod sidecars;
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use member::{Member, group, publish_each};
+use pillion_core::{Broker, Descriptor, Profile, Promise};
+
+use crate::TestBroker;
+
+/// How long a case listens for something that must not happen.
+pub const QUIET: Duration = Duration::from_millis(500);
+/// Short enough to outlast in a test, and long enough to be renewed on a busy machine.
+const SHORT_LEASE: Duration = Duration::from_secs(3);
+
+/// A driver under test, with an empty broker.
+pub struct Subject {
+    pub driver: &'static Descriptor,
+    pub broker: TestBroker,
+    /// The path of the `pillion` binary.
+    pub binary: &'static str,
+}
+
+impl Subject {
+    /// The promises that the driver's profile gives up.
+    pub fn waived(&self) -> Vec<Promise> {
+        let caveats = self.profile().caveats;
+        Promise::ALL.into_iter().filter(|&promise| caveats.iter().any(|caveat| caveat.promise == promise)).collect()
+    }
+
+    /// Whether a case that needs `promises` applies.
+    pub fn runs(&self, case: &str, promises: &[Promise]) -> bool {
+        let Some(caveat) = self.profile().caveats.into_iter().find(|caveat| promises.contains(&caveat.promise)) else {
+            return true;
+        };
+        // Not `eprintln!`, which a passing test would hide.
+        writeln!(std::io::stderr(), "{case} is waived: {}", caveat.instead).expect("standard error");
+        false
+    }
+
+    fn keeps(&self, promise: Promise) -> bool {
+        !self.waived().contains(&promise)
+    }
+
+    fn profile(&self) -> Profile {
+        self.open().profile().clone()
+    }
+
+    fn open(&self) -> Arc<dyn Broker> {
+        self.broker.open(self.driver)
+    }
+
+    /// The broker as another process would open it, or `first` where processes share nothing.
+    fn open_beside(&self, first: &Arc<dyn Broker>) -> Arc<dyn Broker> {
+        if self.keeps(Promise::SharedFairly) { self.open() } else { first.clone() }
+    }
+
+    fn with_lease(self, lease: Duration) -> Self {
+        Self { broker: self.broker.with_lease(lease), ..self }
+    }
+}
+
+/// Declares every case as a test. `$subject` makes a [`Subject`], and may await.
+#[macro_export]
+macro_rules! conformance_suite {
+    ($subject:expr) => {
+        $crate::conformance_suite!($subject, contract:
+            publishes_arrive_in_order [],
+            bytes_and_metadata_arrive_unchanged [],
+            groups_and_topics_are_separate [],
+            a_fetch_keeps_to_its_credit [],
+            a_waiting_fetch_gets_what_comes [],
+            stop_ends_a_fetch_and_loses_nothing [],
+            messages_settle_in_any_order [],
+            handed_back_messages_come_first_with_their_failures [],
+            a_hand_back_reaches_a_waiting_fetch [],
+            closing_gives_unsettled_messages_back [],
+            renewing_keeps_a_message_and_a_lapse_returns_it [Held],
+            a_lost_lease_is_reported_and_fenced [Held],
+            parking_and_replay_reach_one_group [],
+            backlog_counts_waiting_and_running [],
+            peeking_pages_and_takes_nothing [],
+            provisioning_keeps_messages_and_changes_nothing [],
+            messages_outlast_the_process [Stored],
+            per_process_groups_get_a_copy_and_do_not_last [],
+        );
+        $crate::conformance_suite!($subject, sidecars:
+            replicas_compete_for_messages [SharedFairly],
+            a_limit_of_one_is_one_at_a_time [],
+            a_failed_message_is_retried [],
+            a_job_may_outlast_many_leases [],
+            messages_wait_while_every_replica_is_down [Stored],
+            every_app_id_gets_a_copy [SharedFairly],
+            a_late_replica_shares_the_backlog [SharedFairly],
+            a_killed_sidecars_job_is_recovered_in_time [Held],
+            draining_repeats_nothing_and_handlers_can_publish [Stored],
+            a_broker_restart_under_load_loses_nothing [Stored],
+            a_broker_may_be_down_at_start [Stored],
+            a_broken_envelope_is_parked_and_others_go_on [],
+            a_dead_letter_topic_is_kept_for_a_later_subscriber [Stored],
+        );
+    };
+    ($subject:expr, $layer:ident: $($case:ident [$($promise:ident),*],)*) => {
+        mod $layer {
+            use super::*;
+            $(
+                #[tokio::test]
+                async fn $case() {
+                    let subject: $crate::conformance::Subject = $subject;
+                    let name = concat!(module_path!(), "::", stringify!($case));
+                    if subject.runs(name, &[$(pillion_core::Promise::$promise),*]) {
+                        $crate::conformance::$layer::$case(subject).await;
+                    }
+                }
+            )*
+        }
+    };
+}

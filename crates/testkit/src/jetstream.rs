@@ -1,0 +1,1 @@
+//! A NATS JetStream server of the test's own.

@@ -1,0 +1,1 @@
+//! A Kafka server of the test's own.

@@ -1,0 +1,1 @@
+//! Pillion beside a daprd on the same queues.
