@@ -82,12 +82,12 @@ impl TestApp {
     }
 
     pub async fn next_call(&self) -> Call {
-        within("a call to the app", self.receive()).await
+        within("a call to the app", self.call()).await
     }
 
     /// Panics if a call is waiting, or comes within `period`.
     pub async fn expect_no_call(&self, period: Duration) {
-        if let Ok(call) = tokio::time::timeout(period, self.receive()).await {
+        if let Ok(call) = tokio::time::timeout(period, self.call()).await {
             panic!("an unexpected call: {call:?}");
         }
     }
@@ -117,7 +117,8 @@ impl TestApp {
         self.server = Some(AbortOnDropHandle::new(tokio::spawn(accept(listener, self.shared.clone()))));
     }
 
-    async fn receive(&self) -> Call {
+    /// Waits as long as it takes.
+    pub async fn call(&self) -> Call {
         self.calls.lock().await.recv().await.expect("the app holds a sender")
     }
 }

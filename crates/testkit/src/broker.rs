@@ -1,46 +1,42 @@
-use std::path::PathBuf;
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_core::{Broker, Descriptor, Options, duration};
+use pillion_core::{Broker, Descriptor, Options};
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::RedisServer;
+use crate::embedded::{InMemory, Sqlite};
+use crate::{Backend, RedisServer, Settings, scratch_folder};
 
 /// The name of the component that a [`TestBroker`] is loaded as.
 pub const PUBSUB: &str = "pubsub";
 
 /// An empty broker of the test's own, and the component that points at it.
 pub struct TestBroker {
-    backend: Backend,
+    backend: Box<dyn Backend>,
     options: Vec<(String, String)>,
 }
 
-enum Backend {
-    Redis(Box<RedisServer>),
-    Sqlite(TempDir),
-    InMemory,
-}
-
 impl TestBroker {
+    pub fn on(backend: impl Backend) -> Self {
+        let settings = backend.settings();
+        Self { backend: Box::new(backend), options: Vec::new() }.with_settings(settings)
+    }
+
     pub async fn redis() -> Self {
         Self::on_redis(RedisServer::start().await)
     }
 
     pub fn on_redis(server: RedisServer) -> Self {
-        let host = server.address();
-        Self { backend: Backend::Redis(Box::new(server)), options: Vec::new() }.with_option("redisHost", host)
+        Self::on(server)
     }
 
     pub fn sqlite() -> Self {
-        let folder = tempfile::tempdir().expect("a folder for the database");
-        let path = database_folder(&folder).join("broker.db");
-        Self { backend: Backend::Sqlite(folder), options: Vec::new() }.with_option("path", path.display())
+        Self::on(Sqlite(scratch_folder()))
     }
 
     pub fn in_memory() -> Self {
-        Self { backend: Backend::InMemory, options: Vec::new() }
+        Self::on(InMemory)
     }
 
     /// Replaces any earlier value.
@@ -50,22 +46,31 @@ impl TestBroker {
         self
     }
 
+    fn with_settings(self, settings: Settings) -> Self {
+        settings.into_iter().fold(self, |broker, (name, value)| broker.with_option(name, value))
+    }
+
     /// Shortens leases, where the broker has any.
     pub fn with_lease(self, lease: Duration) -> Self {
-        match self.backend {
-            Backend::Redis(_) => self.with_option("processingTimeout", duration::format(lease)),
-            Backend::Sqlite(_) => self.with_option("leaseDuration", duration::format(lease)),
-            Backend::InMemory => self,
-        }
+        let settings = self.backend.lease_settings(lease);
+        self.with_settings(settings)
     }
 
     /// The component's `spec.type`.
     pub fn component_type(&self) -> &'static str {
-        match self.backend {
-            Backend::Redis(_) => "pubsub.redis",
-            Backend::Sqlite(_) => "pubsub.sqlite",
-            Backend::InMemory => "pubsub.in-memory",
-        }
+        self.backend.component_type()
+    }
+
+    /// A topic's name or an app id that no other test on the same server has.
+    pub fn name(&self, name: &str) -> String {
+        format!("{}{name}", self.backend.prefix())
+    }
+
+    /// Makes a topic ready for use, and returns its [name](Self::name).
+    pub async fn create_topic(&self, name: &str, partitions: u32) -> String {
+        let topic = self.name(name);
+        self.backend.create_topic(&topic, partitions).await;
+        topic
     }
 
     pub fn options(&self) -> Options {
@@ -87,35 +92,26 @@ impl TestBroker {
         (driver.open)(&self.options()).unwrap_or_else(|errors| panic!("bad options: {errors:?}"))
     }
 
-    /// `None` for a broker that lives inside the sidecars.
-    pub fn server(&mut self) -> Option<&mut RedisServer> {
-        match &mut self.backend {
-            Backend::Redis(server) => Some(server),
-            Backend::Sqlite(_) | Backend::InMemory => None,
-        }
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
     }
 
-    /// Makes an unused broker unreachable until [`Self::come_up`].
+    /// The backend, if it is a `T`.
+    pub fn backend_as<T: Backend>(&mut self) -> Option<&mut T> {
+        (&mut *self.backend as &mut dyn Any).downcast_mut()
+    }
+
+    /// `None` for any broker but a single Redis.
+    pub fn server(&mut self) -> Option<&mut RedisServer> {
+        self.backend_as()
+    }
+
+    /// Makes the broker unreachable until [`Self::come_up`]. An embedded one must be unused.
     pub fn go_down(&mut self) {
-        match &self.backend {
-            Backend::Redis(server) => server.process().kill(),
-            // Like a volume that is not mounted yet.
-            Backend::Sqlite(folder) => {
-                std::fs::write(database_folder(folder), "").expect("a file in the folder's place")
-            }
-            Backend::InMemory => panic!("the in-memory broker cannot be down"),
-        }
+        self.backend.go_down();
     }
 
     pub async fn come_up(&mut self) {
-        match &mut self.backend {
-            Backend::Redis(server) => server.restart().await,
-            Backend::Sqlite(folder) => std::fs::remove_file(database_folder(folder)).expect("it was down"),
-            Backend::InMemory => {}
-        }
+        self.backend.come_up().await;
     }
-}
-
-fn database_folder(folder: &TempDir) -> PathBuf {
-    folder.path().join("data")
 }

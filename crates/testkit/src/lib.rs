@@ -18,24 +18,35 @@
 //! ```
 
 mod app;
+mod backend;
 mod broker;
+mod certificates;
+mod cleanup;
 mod client;
 pub mod conformance;
+mod docs;
+mod embedded;
 pub mod jetstream;
 pub mod kafka;
 pub mod mixed_fleet;
 mod ports;
 mod process;
+mod proxy;
 pub mod rabbitmq;
 mod redis_server;
 mod sidecar;
 mod wait;
 
 pub use app::{Call, TestApp, subscription};
+pub use backend::{Backend, Needs, Quirks, Settings};
 pub use broker::{PUBSUB, TestBroker};
+pub use certificates::{Certificates, Pem};
+pub use cleanup::scratch_folder;
 pub use client::{Reply, send};
+pub use docs::assert_options_documented;
 pub use ports::free_port;
 pub use process::{Process, Signal};
+pub use proxy::Proxy;
 pub use redis_server::RedisServer;
 pub use sidecar::{Sidecar, SidecarBuilder};
 pub use wait::{PATIENCE, eventually, within};

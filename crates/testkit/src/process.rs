@@ -1,10 +1,14 @@
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
-use tempfile::NamedTempFile;
+use rustix::process::{Pid, kill_process, kill_process_group};
+use tempfile::TempDir;
 
-use crate::eventually;
+use crate::cleanup::at_exit;
+use crate::{eventually, scratch_folder};
 
 const SHOWN_LINES: usize = 100;
 
@@ -12,16 +16,27 @@ const SHOWN_LINES: usize = 100;
 pub struct Process {
     name: String,
     child: parking_lot::Mutex<Child>,
-    log: NamedTempFile,
+    /// Kills a server's process group if we cannot.
+    watchdog: parking_lot::Mutex<Option<Child>>,
+    log: PathBuf,
+    _folder: TempDir,
 }
 
 impl Process {
     pub fn spawn(name: impl Into<String>, command: &mut Command) -> Self {
-        let log = tempfile::Builder::new().append(true).tempfile().expect("a log file");
-        let output = || log.as_file().try_clone().expect("a handle on the log file");
+        let folder = scratch_folder();
+        let log = folder.path().join("log");
+        let output = || File::options().create(true).append(true).open(&log).expect("a log file");
         let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        Self { name: name.into(), child: child.into(), log }
+        Self { name: name.into(), child: child.into(), watchdog: None.into(), log, _folder: folder }
+    }
+
+    /// A process that is killed with all that it starts, and that ends with the test process even from a `static`.
+    pub fn spawn_server(name: impl Into<String>, command: &mut Command) -> Self {
+        let server = Self::spawn(name, command.process_group(0));
+        *server.watchdog.lock() = Some(at_exit("kill -s KILL -- \"-$1\"", server.id().to_string()));
+        server
     }
 
     pub fn id(&self) -> u32 {
@@ -52,6 +67,10 @@ impl Process {
     /// `kill -9`, and returns once the process is gone.
     pub fn kill(&self) {
         let mut child = self.child.lock();
+        if let Some(mut watchdog) = self.watchdog.lock().take() {
+            let _may_have_ended = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            let _gone_either_way = watchdog.kill().and_then(|()| watchdog.wait());
+        }
         let _gone_either_way = child.kill().and_then(|()| child.wait());
     }
 
@@ -64,15 +83,20 @@ impl Process {
         eventually(&format!("{} to exit", self.name), async || self.exit_status().is_some()).await;
         self.exit_status().expect("it has exited")
     }
-}
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.kill();
+    /// Shows the end of the log if this thread's test is failing. For a shared server, which is never dropped.
+    pub fn show_log_on_failure(&self) {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             eprintln!("--- log of {} ---\n{}", self.name, lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"));
         }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        self.show_log_on_failure();
     }
 }

@@ -1,9 +1,12 @@
 use std::process::Command;
+use std::time::Duration;
 
+use async_trait::async_trait;
+use pillion_core::duration;
 use redis::FromRedisValue;
 use tempfile::TempDir;
 
-use crate::{Process, free_port};
+use crate::{Backend, Process, Settings, free_port, scratch_folder};
 
 /// A `redis-server` of the test's own, which has every write on disk before it answers.
 pub struct RedisServer {
@@ -20,7 +23,7 @@ impl RedisServer {
 
     /// `arguments` come last on the command line, so they override ours.
     pub async fn start_with(arguments: &[&str]) -> Self {
-        let (port, data) = (free_port(), tempfile::tempdir().expect("a data folder"));
+        let (port, data) = (free_port(), scratch_folder());
         let ours = format!("--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always");
         let arguments: Vec<_> = ours.split(' ').chain(["--save", ""]).chain(arguments.iter().copied()).collect();
         let arguments: Vec<_> = arguments.into_iter().map(String::from).collect();
@@ -59,8 +62,35 @@ impl RedisServer {
     }
 }
 
+#[async_trait(?Send)]
+impl Backend for RedisServer {
+    fn component_type(&self) -> &'static str {
+        "pubsub.redis"
+    }
+
+    fn settings(&self) -> Settings {
+        vec![("redisHost", self.address())]
+    }
+
+    fn lease_settings(&self, lease: Duration) -> Settings {
+        vec![("processingTimeout", duration::format(lease))]
+    }
+
+    fn go_down(&mut self) {
+        self.process.kill();
+    }
+
+    async fn come_up(&mut self) {
+        self.restart().await;
+    }
+
+    async fn drop_connections(&self) {
+        self.command::<u64>(&["CLIENT", "KILL", "TYPE", "normal"]).await;
+    }
+}
+
 async fn launch(arguments: &[String], data: &TempDir) -> Process {
-    let process = Process::spawn("redis-server", Command::new("redis-server").args(arguments).current_dir(data));
+    let process = Process::spawn_server("redis-server", Command::new("redis-server").args(arguments).current_dir(data));
     process.logged("Ready to accept connections").await;
     process
 }

@@ -8,28 +8,38 @@ use pillion_core::{Broker, Delivery, Group, Loan, Message, Peeked, Queue, Stored
 use tokio::time::sleep;
 
 use super::{Member, QUIET, SHORT_LEASE, Subject, group, publish_each};
-use crate::{eventually, within};
+use crate::{Quirks, eventually, within};
 
-const TOPIC: &str = "jobs";
+impl Subject {
+    fn quirks(&self) -> Quirks {
+        self.broker.backend().quirks()
+    }
 
-fn workers() -> Group {
-    group(TOPIC, "worker")
+    /// The messages as they were published.
+    fn messages(&self, deliveries: Vec<Delivery>) -> Vec<Message> {
+        let mut messages = Vec::from_iter(deliveries.into_iter().map(|delivery| delivery.message));
+        for message in &mut messages {
+            message.metadata.retain(|key, _| !self.quirks().added_metadata.contains(&key.as_str()));
+        }
+        messages
+    }
+
+    /// What another consumer is told of `failures`.
+    fn passed_on(&self, failures: u32) -> u32 {
+        if self.quirks().forgets_failures { 0 } else { failures }
+    }
+
+    async fn join(&self, broker: &Arc<dyn Broker>) -> Member {
+        Member::join(&**broker, &self.workers(), Queue::Live).await
+    }
 }
 
-async fn join(broker: &Arc<dyn Broker>) -> Member {
-    Member::join(&**broker, &workers(), Queue::Live).await
-}
-
-/// A broker with one member of [`workers`], for whom `bodies` wait.
+/// A broker with one member of the workers, for whom `bodies` wait.
 async fn start(subject: &Subject, bodies: &[&str]) -> (Arc<dyn Broker>, Member) {
     let broker = subject.open();
-    let member = join(&broker).await;
-    publish_each(&*broker, TOPIC, bodies).await;
+    let member = subject.join(&broker).await;
+    publish_each(&*broker, &subject.topic(), bodies).await;
     (broker, member)
-}
-
-fn messages(deliveries: Vec<Delivery>) -> Vec<Message> {
-    deliveries.into_iter().map(|delivery| delivery.message).collect()
 }
 
 fn bodies(page: &[Peeked]) -> Vec<&str> {
@@ -48,16 +58,16 @@ pub async fn publishes_arrive_in_order(subject: Subject) {
     let (broker, member) = start(&subject, &[]).await;
     broker.ping().await.unwrap();
     let sent: Vec<_> = (0..900).map(|number| Message::new(number.to_string())).collect();
-    let (together, bulk) = sent.split_at(600);
+    let (topic, (together, bulk)) = (subject.topic(), sent.split_at(600));
     let publishing = async {
-        let mut results = join_all(together.iter().map(|message| broker.publish(TOPIC, message))).await;
-        results.extend(broker.publish_all(TOPIC, &bulk.iter().collect::<Vec<_>>()).await);
+        let mut results = join_all(together.iter().map(|message| broker.publish(&topic, message))).await;
+        results.extend(broker.publish_all(&subject.topic(), &bulk.iter().collect::<Vec<_>>()).await);
         results.into_iter().map(Result::unwrap).collect::<Vec<_>>()
     };
     let (results, taken) = tokio::join!(within("publishes", publishing), member.take(sent.len()));
     assert_eq!(results, vec![Stored::Confirmed; sent.len()]);
     assert!(taken.iter().all(|delivery| delivery.loan.failures == 0));
-    assert_eq!(messages(taken), sent);
+    assert_eq!(subject.messages(taken), sent);
 }
 
 pub async fn bytes_and_metadata_arrive_unchanged(subject: Subject) {
@@ -70,28 +80,29 @@ pub async fn bytes_and_metadata_arrive_unchanged(subject: Subject) {
         Message::new(Vec::from_iter((0..=250).cycle().take(1 << 20))),
     ];
     for message in &sent {
-        broker.publish(TOPIC, message).await.unwrap();
+        broker.publish(&subject.topic(), message).await.unwrap();
     }
     let taken = member.take(sent.len()).await;
     let loans: Vec<_> = taken.iter().map(|delivery| delivery.loan).collect();
-    assert!(messages(taken) == sent, "changed on the first delivery");
+    assert!(subject.messages(taken) == sent, "changed on the first delivery");
     member.hand_back(&loans).await.unwrap();
-    assert!(messages(member.take(sent.len()).await) == sent, "changed on the second delivery");
+    assert!(subject.messages(member.take(sent.len()).await) == sent, "changed on the second delivery");
     for (loan, letter) in loans.iter().zip(&sent) {
         member.park(loan.receipt, letter).await.unwrap();
     }
-    let dead = broker.peek(&workers(), Queue::Dead, None, 10).await.unwrap();
+    let dead = broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap();
     assert!(dead.iter().map(|peeked| &peeked.message).eq(&sent), "changed as dead letters");
 }
 
 pub async fn groups_and_topics_are_separate(subject: Subject) {
     let (broker, member) = start(&subject, &[]).await;
-    let odd = group("a b:{c}/'é\"", "x:y %'z");
-    let auditor = Member::join(&*broker, &group(TOPIC, "auditor"), Queue::Live).await;
+    let (topic, consumer_id) = subject.broker.backend().odd_names();
+    let odd = group(&subject.broker.create_topic(topic, 1).await, &subject.broker.name(consumer_id));
+    let auditor = Member::join(&*broker, &subject.group("auditor"), Queue::Live).await;
     let elsewhere = Member::join(&*broker, &odd, Queue::Live).await;
-    publish_each(&*broker, TOPIC, ["job"]).await;
+    publish_each(&*broker, &subject.topic(), ["job"]).await;
     publish_each(&*broker, &odd.topic, ["other"]).await;
-    broker.publish("unheard", &Message::new("nobody's")).await.unwrap();
+    broker.publish(&subject.broker.create_topic("unheard", 1).await, &Message::new("nobody's")).await.unwrap();
     for (member, body) in [(member, "job"), (auditor, "job"), (elsewhere, "other")] {
         member.finish_all(&member.expect([body]).await).await;
         member.expect_nothing(QUIET).await;
@@ -101,18 +112,18 @@ pub async fn groups_and_topics_are_separate(subject: Subject) {
 pub async fn a_fetch_keeps_to_its_credit(subject: Subject) {
     let (broker, first) = start(&subject, &["1", "2", "3", "4"]).await;
     first.expect(["1"]).await;
-    let second = join(&subject.open_beside(&broker)).await;
+    let second = subject.join(&subject.open_beside(&broker)).await;
     second.expect(["2", "3"]).await;
     first.expect(["4"]).await;
 
     // The credit covers published and replayed messages together.
     for body in ["a", "b", "c"] {
-        publish_each(&*broker, TOPIC, [body]).await;
-        broker.replay(&workers(), &Message::new(body.to_uppercase())).await.unwrap();
+        publish_each(&*broker, &subject.topic(), [body]).await;
+        broker.replay(&subject.workers(), &Message::new(body.to_uppercase())).await.unwrap();
     }
     let mut taken = Vec::new();
     for (member, credit) in [(&first, 1), (&second, 2), (&first, 3)] {
-        taken.extend(messages(member.take(credit).await).into_iter().map(|message| message.body));
+        taken.extend(subject.messages(member.take(credit).await).into_iter().map(|message| message.body));
     }
     taken.sort();
     assert_eq!(taken, ["A", "B", "C", "a", "b", "c"]);
@@ -123,29 +134,30 @@ pub async fn a_waiting_fetch_gets_what_comes(subject: Subject) {
     let other = subject.open_beside(&broker);
     tokio::join!(member.expect(["published"]), async {
         sleep(QUIET).await;
-        publish_each(&*other, TOPIC, ["published"]).await;
+        publish_each(&*other, &subject.topic(), ["published"]).await;
     });
     tokio::join!(member.expect(["replayed"]), async {
         sleep(QUIET).await;
-        other.replay(&workers(), &Message::new("replayed")).await.unwrap();
+        other.replay(&subject.workers(), &Message::new("replayed")).await.unwrap();
     });
 }
 
 pub async fn stop_ends_a_fetch_and_loses_nothing(subject: Subject) {
     let (broker, member) = start(&subject, &[]).await;
-    let other = join(&subject.open_beside(&broker)).await;
+    let other = subject.join(&subject.open_beside(&broker)).await;
     member.expect_nothing(QUIET).await;
+    let topic = subject.topic();
     for round in 0..60 {
         let body = round.to_string();
         let stopped = member.fetch_for(Duration::from_millis(round % 3));
-        let (mut taken, ()) = tokio::join!(stopped, publish_each(&*broker, TOPIC, [&body]));
+        let (mut taken, ()) = tokio::join!(stopped, publish_each(&*broker, &topic, [&body]));
         // What a stopped fetch did not return is free for others, long before any lease lapses.
         let holder = if taken.is_empty() { &other } else { &member };
         if taken.is_empty() {
             taken = other.fetch_for(Duration::from_secs(5)).await;
         }
         holder.finish_all(&Vec::from_iter(taken.iter().map(|delivery| delivery.loan))).await;
-        assert_eq!(messages(taken), [Message::new(body)]);
+        assert_eq!(subject.messages(taken), [Message::new(body)]);
     }
 }
 
@@ -161,40 +173,39 @@ pub async fn messages_settle_in_any_order(subject: Subject) {
     member.renew(&[four]).await.unwrap();
     assert_eq!(member.expect(["2"]).await, [two]);
     member.expect_nothing(QUIET).await;
-    assert_backlog(&broker, &workers(), Queue::Dead, 1, 0).await;
+    assert_backlog(&broker, &subject.workers(), Queue::Dead, 1, 0).await;
 }
 
 pub async fn handed_back_messages_come_first_with_their_failures(subject: Subject) {
     let (broker, first) = start(&subject, &["1", "2", "3", "4", "5", "6"]).await;
-    let second = join(&subject.open_beside(&broker)).await;
+    let second = subject.join(&subject.open_beside(&broker)).await;
     let [one, two, three] = first.expect(["1", "2", "3"]).await;
     second.expect(["4"]).await;
-    first.hand_back(&[Loan { failures: 7, ..three }, one]).await.unwrap();
-    first.hand_back(&[Loan { failures: 1, ..two }]).await.unwrap();
+    first.hand_back(&[Loan { failures: 7, ..three }, one, Loan { failures: 1, ..two }]).await.unwrap();
 
     let again = second.expect(["1", "2"]).await;
-    assert_eq!(again.map(|loan| loan.failures), [0, 1]);
+    assert_eq!(again.map(|loan| loan.failures), [0, subject.passed_on(1)]);
     assert_eq!(first.expect(["3", "5"]).await[0], Loan { failures: 7, ..three });
     second.hand_back(&again).await.unwrap();
-    assert_eq!(second.expect(["1", "2", "6"]).await.map(|loan| loan.failures), [0, 1, 0]);
+    assert_eq!(second.expect(["1", "2", "6"]).await.map(|loan| loan.failures), [0, subject.passed_on(1), 0]);
 }
 
 pub async fn a_hand_back_reaches_a_waiting_fetch(subject: Subject) {
     let (broker, first) = start(&subject, &["job"]).await;
     let loans = first.expect(["job"]).await;
-    let second = join(&subject.open_beside(&broker)).await;
+    let second = subject.join(&subject.open_beside(&broker)).await;
     let (taken, ()) = tokio::join!(second.fetch_for(Duration::from_secs(5)), async {
         sleep(QUIET).await;
         first.hand_back(&loans).await.unwrap();
     });
-    assert_eq!(messages(taken), [Message::new("job")]);
+    assert_eq!(subject.messages(taken), [Message::new("job")]);
 }
 
 pub async fn closing_gives_unsettled_messages_back(subject: Subject) {
     let subject = subject.with_lease(SHORT_LEASE);
     let (broker, first) = start(&subject, &["done", "unsettled"]).await;
     let [done, _] = first.expect(["done", "unsettled"]).await;
-    let second = join(&subject.open_beside(&broker)).await;
+    let second = subject.join(&subject.open_beside(&broker)).await;
     first.finish_all(&[done]).await;
     first.close().await;
     assert_eq!(second.expect(["unsettled"]).await[0].failures, 0);
@@ -204,7 +215,7 @@ pub async fn renewing_keeps_a_message_and_a_lapse_returns_it(subject: Subject) {
     let subject = subject.with_lease(SHORT_LEASE);
     let (_broker, holder) = start(&subject, &["job"]).await;
     let loan = Loan { failures: 2, ..holder.expect(["job"]).await[0] };
-    let rival = join(&subject.open()).await;
+    let rival = subject.join(&subject.open()).await;
     let period = holder.renew_every().expect("leases that lapse");
     assert!(period <= SHORT_LEASE / 2);
     let renewing = async {
@@ -217,48 +228,48 @@ pub async fn renewing_keeps_a_message_and_a_lapse_returns_it(subject: Subject) {
         () = rival.expect_nothing(2 * SHORT_LEASE) => {}
         never = renewing => never,
     }
-    assert_eq!(rival.expect(["job"]).await[0].failures, 2);
+    assert_eq!(rival.expect(["job"]).await[0].failures, subject.passed_on(2));
 }
 
 pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
     let subject = subject.with_lease(SHORT_LEASE);
     let (broker, loser) = start(&subject, &["lost"]).await;
     let [lost] = loser.expect(["lost"]).await;
-    let winner = join(&subject.open()).await;
+    let winner = subject.join(&subject.open()).await;
     let won = winner.expect(["lost"]).await;
     assert_eq!(won[0].failures, 0);
-    publish_each(&*broker, TOPIC, ["kept"]).await;
+    publish_each(&*broker, &subject.topic(), ["kept"]).await;
     let [kept] = loser.expect(["kept"]).await;
 
     assert_eq!(loser.renew(&[kept, lost]).await.unwrap(), [lost.receipt]);
     loser.hand_back(&[lost]).await.unwrap();
     assert_eq!(winner.renew(&won).await.unwrap(), []);
     loser.finish_all(&[lost, kept]).await;
-    assert_backlog(&broker, &workers(), Queue::Live, 0, 0).await;
+    assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
 }
 
 pub async fn parking_and_replay_reach_one_group(subject: Subject) {
     let (broker, worker) = start(&subject, &[]).await;
-    let auditors = group(TOPIC, "auditor");
+    let auditors = subject.group("auditor");
     let auditor = Member::join(&*broker, &auditors, Queue::Live).await;
-    publish_each(&*broker, TOPIC, ["a", "b"]).await;
+    publish_each(&*broker, &subject.topic(), ["a", "b"]).await;
     auditor.finish_all(&auditor.expect(["a", "b"]).await).await;
     for (loan, letter) in worker.expect(["a", "b"]).await.into_iter().zip(["dead a", "dead b"]) {
         worker.park(loan.receipt, &Message::new(letter)).await.unwrap();
     }
-    assert_backlog(&broker, &workers(), Queue::Live, 0, 0).await;
-    assert_backlog(&broker, &workers(), Queue::Dead, 2, 0).await;
+    assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
+    assert_backlog(&broker, &subject.workers(), Queue::Dead, 2, 0).await;
     assert_backlog(&broker, &auditors, Queue::Dead, 0, 0).await;
 
     let operator = subject.open_beside(&broker);
-    let dead = Member::join(&*operator, &workers(), Queue::Dead).await;
+    let dead = Member::join(&*operator, &subject.workers(), Queue::Dead).await;
     let [a, b] = dead.expect(["dead a", "dead b"]).await;
-    operator.replay(&workers(), &Message::new("a again")).await.unwrap();
+    operator.replay(&subject.workers(), &Message::new("a again")).await.unwrap();
     dead.finish_all(&[a]).await;
     dead.hand_back(&[b]).await.unwrap();
-    assert_eq!(bodies(&operator.peek(&workers(), Queue::Dead, None, 10).await.unwrap()), ["dead b"]);
-    assert_eq!(bodies(&operator.peek(&workers(), Queue::Live, None, 10).await.unwrap()), ["a again"]);
-    assert_backlog(&broker, &workers(), Queue::Live, 1, 0).await;
+    assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), ["dead b"]);
+    assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Live, None, 10).await.unwrap()), ["a again"]);
+    assert_backlog(&broker, &subject.workers(), Queue::Live, 1, 0).await;
 
     let [replayed] = worker.expect(["a again"]).await;
     assert_eq!(worker.renew(&[replayed]).await.unwrap(), []);
@@ -266,24 +277,24 @@ pub async fn parking_and_replay_reach_one_group(subject: Subject) {
         worker.park(replayed.receipt, &Message::new("dead again")).await.unwrap();
     }
     dead.finish_all(&dead.expect(["dead b", "dead again"]).await).await;
-    assert_backlog(&broker, &workers(), Queue::Live, 0, 0).await;
-    assert_backlog(&broker, &workers(), Queue::Dead, 0, 0).await;
+    assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
+    assert_backlog(&broker, &subject.workers(), Queue::Dead, 0, 0).await;
     auditor.expect_nothing(QUIET).await;
 }
 
 pub async fn backlog_counts_waiting_and_running(subject: Subject) {
-    assert_backlog(&subject.open(), &workers(), Queue::Live, 0, 0).await;
+    assert_backlog(&subject.open(), &subject.workers(), Queue::Live, 0, 0).await;
     let (broker, member) = start(&subject, &["1", "2", "3", "4", "5"]).await;
     let observer = subject.open_beside(&broker);
-    assert_backlog(&observer, &workers(), Queue::Live, 5, 0).await;
+    assert_backlog(&observer, &subject.workers(), Queue::Live, 5, 0).await;
     let [one, two, _] = member.expect(["1", "2", "3"]).await;
-    assert_backlog(&observer, &workers(), Queue::Live, 2, 3).await;
+    assert_backlog(&observer, &subject.workers(), Queue::Live, 2, 3).await;
     member.finish_all(&[two]).await;
     member.hand_back(&[one]).await.unwrap();
-    assert_backlog(&observer, &workers(), Queue::Live, 3, 1).await;
+    assert_backlog(&observer, &subject.workers(), Queue::Live, 3, 1).await;
 
     // A group that does not exist is told what it would be given.
-    let newcomers = group(TOPIC, "newcomer");
+    let newcomers = subject.group("newcomer");
     let promised = observer.backlog(&newcomers, Queue::Live).await.unwrap().waiting;
     let newcomer = Member::join(&*observer, &newcomers, Queue::Live).await;
     newcomer.take(promised.try_into().unwrap()).await;
@@ -291,22 +302,23 @@ pub async fn backlog_counts_waiting_and_running(subject: Subject) {
 }
 
 pub async fn peeking_pages_and_takes_nothing(subject: Subject) {
-    assert!(subject.open().peek(&workers(), Queue::Live, None, 10).await.unwrap().is_empty());
+    assert!(subject.open().peek(&subject.workers(), Queue::Live, None, 10).await.unwrap().is_empty());
     let (broker, member) = start(&subject, &["1", "2", "3", "4", "5"]).await;
     let [_, two, _] = member.expect(["1", "2", "3"]).await;
     member.finish_all(&[two]).await;
-    broker.replay(&workers(), &Message::new("6")).await.unwrap();
+    broker.replay(&subject.workers(), &Message::new("6")).await.unwrap();
     for limit in [1, 3, 100] {
         let mut seen: Vec<Peeked> = Vec::new();
         loop {
             let after = seen.last().map(|peeked| peeked.id.as_str());
-            let page = broker.peek(&workers(), Queue::Live, after, limit).await.unwrap();
-            assert!(page.len() <= limit && seen.len() <= 5);
+            let page = broker.peek(&subject.workers(), Queue::Live, after, limit).await.unwrap();
+            assert!(page.len() <= limit && seen.len() <= 6);
             if page.is_empty() {
                 break;
             }
             seen.extend(page);
         }
+        seen.retain(|peeked| !(subject.quirks().peeks_finished && peeked.message.body == "2"));
         assert_eq!(bodies(&seen), ["1", "3", "4", "5", "6"], "in pages of {limit}");
     }
     assert!(member.take(3).await.iter().all(|delivery| delivery.loan.failures == 0));
@@ -314,12 +326,12 @@ pub async fn peeking_pages_and_takes_nothing(subject: Subject) {
 
 pub async fn provisioning_keeps_messages_and_changes_nothing(subject: Subject) {
     let broker = subject.open();
-    broker.provision(&workers()).await.unwrap();
-    publish_each(&*broker, TOPIC, ["1", "2", "3"]).await;
-    let member = join(&broker).await;
+    broker.provision(&subject.workers()).await.unwrap();
+    publish_each(&*broker, &subject.topic(), ["1", "2", "3"]).await;
+    let member = subject.join(&broker).await;
     let [one, two] = member.expect(["1", "2"]).await;
     member.finish_all(&[one]).await;
-    broker.provision(&workers()).await.unwrap();
+    broker.provision(&subject.workers()).await.unwrap();
     assert_eq!(member.renew(&[two]).await.unwrap(), []);
     member.expect(["3"]).await;
     member.expect_nothing(QUIET).await;
@@ -332,23 +344,24 @@ pub async fn messages_outlast_the_process(mut subject: Subject) {
     member.park(parked.receipt, &Message::new("letter")).await.unwrap();
     member.close().await;
     drop((broker, member));
-    if let Some(server) = subject.broker.server() {
-        server.restart().await;
+    if subject.broker.backend().has_server() {
+        subject.broker.go_down();
+        subject.broker.come_up().await;
     }
     let broker = subject.open();
-    assert_eq!(bodies(&broker.peek(&workers(), Queue::Dead, None, 10).await.unwrap()), ["letter"]);
-    join(&broker).await.expect(["waiting"]).await;
+    assert_eq!(bodies(&broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), ["letter"]);
+    subject.join(&broker).await.expect(["waiting"]).await;
 }
 
 pub async fn per_process_groups_get_a_copy_and_do_not_last(subject: Subject) {
     let subject = subject.with_lease(Duration::from_millis(500));
     let broker = subject.open();
-    let [leaving, staying] = ["pod-1", "pod-2"].map(|id| Group { per_process: true, ..group(TOPIC, id) });
+    let [leaving, staying] = ["pod-1", "pod-2"].map(|id| Group { per_process: true, ..subject.group(id) });
     let mut members = Vec::new();
     for group in [&leaving, &staying] {
         members.push(Member::join(&*broker, group, Queue::Live).await);
     }
-    publish_each(&*broker, TOPIC, ["news"]).await;
+    publish_each(&*broker, &subject.topic(), ["news"]).await;
     // The one that stays parks first, so its letter would be the first to expire.
     for member in members.iter().rev() {
         let [news] = member.expect(["news"]).await;

@@ -12,9 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use member::{Member, group, publish_each};
-use pillion_core::{Broker, Descriptor, Profile, Promise};
+use pillion_core::{Broker, Descriptor, Group, Profile, Promise};
 
-use crate::TestBroker;
+use crate::{Needs, TestBroker};
+
+const TOPIC: &str = "jobs";
+const WORKER: &str = "worker";
 
 /// How long a case listens for something that must not happen.
 pub const QUIET: Duration = Duration::from_millis(500);
@@ -37,13 +40,32 @@ impl Subject {
     }
 
     /// Whether a case that needs `promises` applies.
-    pub fn runs(&self, case: &str, promises: &[Promise]) -> bool {
-        let Some(caveat) = self.profile().caveats.into_iter().find(|caveat| promises.contains(&caveat.promise)) else {
-            return true;
+    pub fn runs(&self, case: &str, promises: &[Promise], needs: Needs) -> bool {
+        let reason = match self.profile().caveats.into_iter().find(|caveat| promises.contains(&caveat.promise)) {
+            Some(caveat) => caveat.instead,
+            None if needs.drops && !self.broker.backend().has_server() => "it has no connections".to_owned(),
+            None => return true,
         };
         // Not `eprintln!`, which a passing test would hide.
-        writeln!(std::io::stderr(), "{case} is waived: {}", caveat.instead).expect("standard error");
+        writeln!(std::io::stderr(), "{case} is waived: {reason}").expect("standard error");
         false
+    }
+
+    /// Makes the topic that every case uses.
+    pub async fn prepare(&self, needs: Needs) {
+        self.broker.create_topic(TOPIC, if needs.partitions { 4 } else { 1 }).await;
+    }
+
+    fn topic(&self) -> String {
+        self.broker.name(TOPIC)
+    }
+
+    fn group(&self, consumer_id: &str) -> Group {
+        group(&self.topic(), &self.broker.name(consumer_id))
+    }
+
+    fn workers(&self) -> Group {
+        self.group(WORKER)
     }
 
     fn keeps(&self, promise: Promise) -> bool {
@@ -68,11 +90,12 @@ impl Subject {
     }
 }
 
-/// Declares every case as a test. `$subject` makes a [`Subject`], and may await.
+/// Declares every case as a test. `$subject` makes a [`Subject`], and may await. Written as
+/// `|needs| subject`, it is told the case's [`Needs`].
 #[macro_export]
 macro_rules! conformance_suite {
-    ($subject:expr) => {
-        $crate::conformance_suite!($subject, contract:
+    (|$needs:ident| $subject:expr) => {
+        $crate::conformance_suite!(@contract $needs, $subject,
             publishes_arrive_in_order [],
             bytes_and_metadata_arrive_unchanged [],
             groups_and_topics_are_separate [],
@@ -89,11 +112,11 @@ macro_rules! conformance_suite {
             backlog_counts_waiting_and_running [],
             peeking_pages_and_takes_nothing [],
             provisioning_keeps_messages_and_changes_nothing [],
-            messages_outlast_the_process [Stored],
+            messages_outlast_the_process [Stored] restarts,
             per_process_groups_get_a_copy_and_do_not_last [],
         );
-        $crate::conformance_suite!($subject, sidecars:
-            replicas_compete_for_messages [SharedFairly],
+        $crate::conformance_suite!(@sidecars $needs, $subject,
+            replicas_compete_for_messages [SharedFairly] partitions,
             a_limit_of_one_is_one_at_a_time [],
             a_failed_message_is_retried [],
             a_job_may_outlast_many_leases [],
@@ -102,25 +125,31 @@ macro_rules! conformance_suite {
             a_late_replica_shares_the_backlog [SharedFairly],
             a_killed_sidecars_job_is_recovered_in_time [Held],
             draining_repeats_nothing_and_handlers_can_publish [Stored],
-            a_broker_restart_under_load_loses_nothing [Stored],
-            a_broker_may_be_down_at_start [Stored],
+            a_broker_restart_under_load_loses_nothing [Stored] restarts,
+            dropped_connections_under_load_lose_nothing [Stored] drops,
+            a_broker_may_be_down_at_start [Stored] restarts,
             a_broken_envelope_is_parked_and_others_go_on [],
             a_dead_letter_topic_is_kept_for_a_later_subscriber [Stored],
         );
     };
-    ($subject:expr, $layer:ident: $($case:ident [$($promise:ident),*],)*) => {
+    (@$layer:ident $needs:ident, $subject:expr, $($case:ident [$($promise:ident),*] $($need:ident)*,)*) => {
         mod $layer {
             use super::*;
             $(
                 #[tokio::test]
                 async fn $case() {
+                    let $needs = $crate::Needs { $($need: true,)* ..Default::default() };
                     let subject: $crate::conformance::Subject = $subject;
                     let name = concat!(module_path!(), "::", stringify!($case));
-                    if subject.runs(name, &[$(pillion_core::Promise::$promise),*]) {
+                    if subject.runs(name, &[$(pillion_core::Promise::$promise),*], $needs) {
+                        subject.prepare($needs).await;
                         $crate::conformance::$layer::$case(subject).await;
                     }
                 }
             )*
         }
+    };
+    ($subject:expr) => {
+        $crate::conformance_suite!(|needs| $subject);
     };
 }

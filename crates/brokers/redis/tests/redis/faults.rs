@@ -5,11 +5,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use pillion_core::{Credit, Delivery, ErrorKind, Loan, Message};
 use pillion_testkit::conformance::{Member, QUIET, publish_each};
-use pillion_testkit::{RedisServer, Signal, eventually, free_port, within};
+use pillion_testkit::{Proxy, RedisServer, Signal, eventually, free_port, within};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::proxy::Proxy;
 use crate::{counts, info, join, open, open_at, run};
 
 const IMPATIENT: [(&str, &str); 2] = [("readTimeout", "1s"), ("dialTimeout", "2s")];
@@ -79,8 +78,8 @@ async fn a_waiting_fetch_recovers_from_an_emptied_server() {
 #[tokio::test]
 async fn an_entry_whose_answer_was_lost_comes_back_and_a_held_one_does_not() {
     let server = RedisServer::start().await;
-    let proxy = Proxy::to(&server).await;
-    let member = join(&open_at(&proxy.address, &IMPATIENT)).await;
+    let proxy = Proxy::to(server.port());
+    let member = join(&open_at(&proxy.address(), &IMPATIENT)).await;
     run::<()>(&server, "XADD jobs 1-0 data held").await;
     member.expect(["held"]).await;
     let (delivery, ()) = tokio::join!(next_despite_outages(&member), async {

@@ -4,7 +4,6 @@ mod access;
 mod backlog;
 mod faults;
 mod layout;
-mod proxy;
 mod tls;
 
 use std::sync::Arc;

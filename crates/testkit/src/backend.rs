@@ -1,0 +1,77 @@
+//! What the tests need of one kind of broker.
+
+use std::any::Any;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+/// A component's options.
+pub type Settings = Vec<(&'static str, String)>;
+
+/// What a case does to its broker. Cases that do not restart it can share a server.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    /// It calls [`Backend::go_down`] and [`Backend::come_up`].
+    pub restarts: bool,
+    /// It calls [`Backend::drop_connections`].
+    pub drops: bool,
+    /// Replicas must share its topic, so on a partitioned broker that has several partitions.
+    pub partitions: bool,
+}
+
+/// Where a broker uses the room that the contract leaves.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Quirks {
+    /// A count of failures does not reach another consumer.
+    pub forgets_failures: bool,
+    /// A peek may show a finished message that follows an unfinished one.
+    pub peeks_finished: bool,
+    /// The keys that a delivery has beyond the publisher's metadata.
+    pub added_metadata: &'static [&'static str],
+}
+
+/// One test's part of a broker: a server of its own, or a virtual host or name prefix on a shared one.
+#[async_trait(?Send)]
+pub trait Backend: Any + Send + Sync {
+    /// The component's `spec.type`.
+    fn component_type(&self) -> &'static str;
+
+    /// The options that point a component at it.
+    fn settings(&self) -> Settings;
+
+    /// The options that shorten leases, where the broker has any.
+    fn lease_settings(&self, _lease: Duration) -> Settings {
+        Settings::new()
+    }
+
+    /// What sets this test's topics and app ids apart on a shared server. It must be fit to start an app id.
+    fn prefix(&self) -> &str {
+        ""
+    }
+
+    /// A topic and a consumer id with the oddest characters that the broker allows, without the prefix.
+    fn odd_names(&self) -> (&'static str, &'static str) {
+        ("a b:{c}/'é\"", "x:y %'z")
+    }
+
+    fn quirks(&self) -> Quirks {
+        Quirks::default()
+    }
+
+    /// Does what an operator does before a topic is used, such as making its stream or partitions.
+    async fn create_topic(&self, _topic: &str, _partitions: u32) {}
+
+    /// False where the broker lives inside the sidecars.
+    fn has_server(&self) -> bool {
+        true
+    }
+
+    /// Kills the server, or makes an unused embedded broker unreachable.
+    fn go_down(&mut self);
+
+    /// Brings it back, at the same address and with the same data.
+    async fn come_up(&mut self);
+
+    /// Breaks every open connection to the server. New ones work.
+    async fn drop_connections(&self);
+}

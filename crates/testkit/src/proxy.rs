@@ -1,0 +1,83 @@
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::io::{copy, sink};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::free_port;
+
+/// A faulty network in front of a loopback port. It has its own thread, so tests may share it.
+pub struct Proxy {
+    port: u16,
+    faults: Arc<Mutex<Faults>>,
+    _running: DropGuard,
+}
+
+/// Each fires for the connections that exist at the time.
+#[derive(Clone, Default)]
+struct Faults {
+    deaf: CancellationToken,
+    cut: CancellationToken,
+}
+
+impl Proxy {
+    pub fn to(target_port: u16) -> Self {
+        let (port, faults, end) = (free_port(), Arc::<Mutex<Faults>>::default(), CancellationToken::new());
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).expect("the proxy's port");
+        listener.set_nonblocking(true).expect("a non-blocking listener");
+        let serving = end.clone().run_until_cancelled_owned(accept(listener, target_port, faults.clone()));
+        std::thread::spawn(|| {
+            tokio::runtime::Builder::new_current_thread().enable_io().build().expect("a runtime").block_on(serving)
+        });
+        Self { port, faults, _running: end.drop_guard() }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// As `host:port`.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// Open connections stay open and still carry requests, but no answers. New ones work.
+    pub fn swallow_answers(&self) {
+        std::mem::take(&mut self.faults.lock().deaf).cancel();
+    }
+
+    /// Closes every open connection, on both sides. New ones work.
+    pub fn drop_connections(&self) {
+        std::mem::take(&mut self.faults.lock().cut).cancel();
+    }
+}
+
+async fn accept(listener: std::net::TcpListener, target_port: u16, faults: Arc<Mutex<Faults>>) {
+    let listener = TcpListener::from_std(listener).expect("a listener");
+    loop {
+        let (client, _) = listener.accept().await.expect("a connection to the proxy");
+        let Faults { deaf, cut } = faults.lock().clone();
+        tokio::spawn(cut.run_until_cancelled_owned(relay(client, target_port, deaf)));
+    }
+}
+
+async fn relay(mut client: TcpStream, target_port: u16, deaf: CancellationToken) -> std::io::Result<u64> {
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port)).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let ((mut requests, mut to_client), (mut answers, mut to_server)) = (client.split(), server.split());
+    let answering = async {
+        tokio::select! {
+            biased;
+            () = deaf.cancelled() => {}
+            ended = copy(&mut answers, &mut to_client) => return ended,
+        }
+        copy(&mut answers, &mut sink()).await
+    };
+    tokio::select! {
+        ended = copy(&mut requests, &mut to_server) => ended,
+        ended = answering => ended,
+    }
+}
