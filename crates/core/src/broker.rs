@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use crate::{BrokerError, Message, Metadata, Profile};
+use crate::{BrokerError, Message, Metadata, Pauses, Profile};
 
 /// A subscription as the broker knows it: the replicas that share one copy of a topic's messages.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -106,6 +106,11 @@ pub trait Broker: Send + Sync {
     /// What this broker does and promises with the options that it was opened with.
     fn profile(&self) -> &Profile;
 
+    /// The pauses between attempts at a message, if the component's written options ask for any.
+    fn retry_pauses(&self) -> Option<Pauses> {
+        None
+    }
+
     /// The broker's objects behind a group, in the operator's words: `stream "jobs", group "app"`.
     fn entities(&self, group: &Group) -> String;
 
@@ -125,6 +130,12 @@ pub trait Broker: Send + Sync {
     /// Creates what the group needs, so that messages wait for it from now on. Takes no message,
     /// and changes nothing that exists.
     async fn provision(&self, group: &Group) -> Result<(), BrokerError>;
+
+    /// What an operator should know about this group at the broker: a right that is missing, or an
+    /// object that differs from the options. Each finding gives the cause and the remedy. Changes nothing.
+    async fn findings(&self, _group: &Group) -> Result<Vec<String>, BrokerError> {
+        Ok(Vec::new())
+    }
 
     /// Provisions the group and joins it, competing with its other consumers.
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError>;
@@ -172,8 +183,25 @@ pub trait Consumer: Send + Sync {
     /// whatever it had already taken. Only one fetch runs at a time, and it is run to its end.
     ///
     /// In an [ordered](Profile::ordered) group a message is not fetched until the one before it in
-    /// its partition, session or key is settled.
+    /// its [lane](Group::lanes) is settled, unless both can share a bulk call.
     async fn fetch(&self, credit: Credit, stop: &CancellationToken) -> Result<Vec<Delivery>, BrokerError>;
+
+    /// A call is about to carry this message; `call` is the first message that it carries. False means
+    /// that it must not start, as its partition has moved or it would pass an earlier one. The driver
+    /// has then taken it back.
+    fn call_starts(&self, _receipt: Receipt, _call: Receipt) -> bool {
+        true
+    }
+
+    /// The call has ended, and the message waits for another.
+    fn call_failed(&self, _loan: Loan) {}
+
+    /// The message is done, so those behind it need not wait for the [`Self::finish`] that follows.
+    fn call_succeeded(&self, _receipt: Receipt) {}
+
+    /// Nothing more will be fetched or started, though running calls may go on for hours. A driver
+    /// lets the other replicas have whatever else it has kept from them.
+    fn retire(&self) {}
 
     /// Extends the leases, and returns the receipts that are no longer ours.
     async fn renew(&self, loans: &[Loan]) -> Result<Vec<Receipt>, BrokerError>;

@@ -40,6 +40,20 @@ pub struct OptionDoc {
     pub meaning: &'static str,
 }
 
+impl OptionDoc {
+    pub const fn honoured(name: &'static str, default: &'static str, meaning: &'static str) -> Self {
+        Self { name, default, support: Support::Honoured, meaning }
+    }
+
+    pub const fn not_needed(name: &'static str, meaning: &'static str) -> Self {
+        Self { name, default: "", support: Support::NotNeeded, meaning }
+    }
+
+    pub const fn refused(name: &'static str, default: &'static str, meaning: &'static str) -> Self {
+        Self { name, default, support: Support::Refused, meaning }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Support {
     Honoured,
@@ -65,6 +79,16 @@ pub struct Profile {
     pub recovery: Option<Duration>,
     /// The promises that do not hold in full. All others do.
     pub caveats: Vec<Caveat>,
+}
+
+/// Pauses between attempts: `first`, then each `factor` times the one before, up to `longest`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pauses {
+    pub first: Duration,
+    pub longest: Duration,
+    pub factor: f64,
+    /// The share, from 0 to 1, by which a pause may be longer or shorter by chance.
+    pub jitter: f64,
 }
 
 /// How many calls the component's options allow at once.

@@ -1,18 +1,22 @@
 //! Messages, envelopes and the broker contract: the words that every other crate shares.
 
 mod broker;
+mod claims;
 mod dead_letter;
 mod descriptor;
 pub mod duration;
 pub mod envelope;
 mod error;
+mod lanes;
 mod message;
 mod options;
 
 pub use broker::{Backlog, Broker, Consumer, Credit, Delivery, Group, Loan, Peeked, Queue, Receipt, Stored};
+pub use claims::{Acquired, Claim, ClaimStore};
 pub use dead_letter::{DeadLetter, DeadReason};
-pub use descriptor::{Caveat, Descriptor, Drivers, HandlerLimit, OptionDoc, Profile, Promise, Support};
+pub use descriptor::{Caveat, Descriptor, Drivers, HandlerLimit, OptionDoc, Pauses, Profile, Promise, Support};
 pub use error::{BrokerError, ErrorKind};
+pub use lanes::Lanes;
 pub use message::{Message, Metadata};
 pub use options::{OptionError, OptionReader, Options, parse_flag};
 
