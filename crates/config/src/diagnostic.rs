@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {
     Notice,
     Warning,
@@ -11,6 +11,16 @@ pub enum Severity {
     Error,
     /// The sidecar does not start either.
     Fatal,
+}
+
+impl Severity {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Notice => "notice",
+            Self::Warning => "warning",
+            Self::Error | Self::Fatal => "error",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,55 +44,58 @@ impl fmt::Display for Place {
     }
 }
 
-/// It never holds a metadata value or a line of a file, as either may be a secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It never holds a line of a file, nor a metadata value that may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Diagnostic {
     pub severity: Severity,
     pub cause: String,
     pub place: Option<Place>,
     pub remedy: String,
+    /// Lines of YAML that carry out the remedy; most have none.
+    pub example: Box<[String]>,
 }
 
 impl Diagnostic {
     pub fn new(severity: Severity, cause: impl AsRef<str>, place: Option<Place>, remedy: impl AsRef<str>) -> Self {
-        Self { severity, cause: printable(cause.as_ref()), place, remedy: printable(remedy.as_ref()) }
+        let (cause, remedy) = (printable(cause.as_ref()), printable(remedy.as_ref()));
+        Self { severity, cause, place, remedy, example: Box::default() }
     }
 
     /// Cause, place and remedy on one line, for a log.
     pub fn to_line(&self) -> String {
-        match &self.place {
-            Some(place) => format!("{} ({place}); {}", self.cause, self.remedy),
-            None => format!("{}; {}", self.cause, self.remedy),
-        }
+        let place = self.place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();
+        let example: String = self.example.iter().map(|line| format!(" | {}", line.trim_start())).collect();
+        format!("{}{place}; {}{example}", self.cause, self.remedy)
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let label = match self.severity {
-            Severity::Notice => "notice",
-            Severity::Warning => "warning",
-            Severity::Error | Severity::Fatal => "error",
-        };
-        writeln!(f, "{label}: {}", self.cause)?;
+        writeln!(f, "{}: {}", self.severity.label(), self.cause)?;
         if let Some(place) = &self.place {
             writeln!(f, "  --> {place}")?;
         }
-        write!(f, "  help: {}", self.remedy)
+        write!(f, "  help: {}", self.remedy)?;
+        self.example.iter().try_for_each(|line| write!(f, "\n    {line}"))
     }
 }
 
-/// Keeps a name from a file from steering a terminal or forging a log line.
-fn printable(text: &str) -> String {
+/// Control characters, and those that break a line or turn its direction.
+pub fn steers_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Keeps a user's text from steering a terminal or forging a log line.
+pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if steers_terminal(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
 }
 
 /// The name that `written` is most likely a slip for.
-pub(crate) fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();
     let slips = (written.len() / 4).clamp(1, 3);
     known
@@ -95,14 +108,15 @@ pub(crate) fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str
 }
 
 /// The remedy for a name that is not among `known`: the closest one, or else `advice` and the choices.
-pub(crate) fn suggest<'a>(written: &str, known: impl IntoIterator<Item = &'a str> + Clone, advice: &str) -> String {
+pub fn suggest<'a>(written: &str, known: impl IntoIterator<Item = &'a str> + Clone, advice: &str) -> String {
     match closest(written, known.clone()) {
         Some(name) => format!("did you mean {name:?}?"),
         None => format!("{advice} (known: {})", listed(known)),
     }
 }
 
-pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+/// The first few names, for a message.
+pub fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 16;
     let mut names: Vec<_> = names.into_iter().take(SHOWN + 1).collect();
     if let Some(rest) = names.get_mut(SHOWN) {

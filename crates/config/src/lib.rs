@@ -21,7 +21,7 @@ pub use component::{PubSub, SecretStore, TopicScopes};
 pub use configuration::{
     ApiLogging, ApiRules, Configuration, LabelRules, MetricsSettings, Otlp, SecretScopes, Tracing,
 };
-pub use diagnostic::{Diagnostic, Place, Severity};
+pub use diagnostic::{Diagnostic, Place, Severity, closest, listed, printable, steers_terminal, suggest};
 pub use foreign::{DaprdResources, Foreign};
 pub use loader::Loader;
 pub use resiliency::{BreakerCounts, BreakerPolicy, Matching, Policies, RetryPause, RetryPolicy, Trip};

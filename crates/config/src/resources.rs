@@ -1,6 +1,6 @@
 //! The result of reading an app's files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
@@ -26,13 +26,19 @@ pub struct Resources {
     pub for_daprd: DaprdResources,
     /// Every component in the files, even if it is broken or for other apps.
     pub declared: Vec<Declared>,
-    /// Every app id in any resource's `scopes`.
-    pub app_ids: BTreeSet<String>,
+    /// Every app id in any resource's `scopes`, with the place of one such resource.
+    pub app_ids: BTreeMap<String, Place>,
 }
 
 impl Resources {
     pub fn pubsub(&self, name: &str) -> Option<&Arc<PubSub>> {
         self.pubsubs.iter().find(|pubsub| pubsub.name == name)
+    }
+
+    /// Where this app's component of that name is written.
+    pub fn place_of(&self, name: &str) -> Option<Place> {
+        let is_ours = |component: &&Declared| self.app_id.is_empty() || component.scopes.includes(&self.app_id);
+        self.declared.iter().filter(is_ours).find(|component| component.name == name).map(|it| it.place.clone())
     }
 
     /// The worst of the diagnostics.
@@ -73,6 +79,10 @@ impl Scopes {
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(String::as_str)
+    }
+
+    pub fn is_for_all(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn includes(&self, app_id: &str) -> bool {

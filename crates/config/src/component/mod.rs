@@ -1,5 +1,6 @@
 //! Components: what all types have in common.
 
+mod missing_driver;
 mod options;
 mod pubsub;
 mod secret_store;

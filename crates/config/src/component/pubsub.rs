@@ -25,6 +25,8 @@ pub struct PubSub {
     pub options: Options,
     pub consumer_id: String,
     pub per_process: bool,
+    /// The consumer group or another option comes from the app's id.
+    pub depends_on_app: bool,
     /// The namespace, if the component is namespace-scoped.
     pub topic_prefix: String,
     pub scopes: TopicScopes,
@@ -84,7 +86,7 @@ pub(crate) fn read_pubsub(
     let type_name = if embedded.is_some() { EMBEDDED_TYPE } else { document.type_name() };
     let driver = around.drivers.iter().find(|driver| driver.types.iter().any(|t| t.eq_ignore_ascii_case(type_name)));
     let Some(&driver) = driver else {
-        component.refuse_type(around.drivers.iter().flat_map(|driver| driver.types).copied());
+        component.refuse_pubsub_type(around.drivers);
         return None;
     };
     if embedded.is_none() {
@@ -130,6 +132,9 @@ pub(crate) fn read_pubsub(
         driver,
         consumer_id,
         per_process: unfilled.get(CONSUMER_ID).is_some_and(|id| id.contains("{uuid}") || id.contains("{podName}")),
+        depends_on_app: is_namespaced
+            || unfilled.get(CONSUMER_ID).is_none_or(|id| id.trim().is_empty())
+            || written.iter().any(|option| option.value.contains("{appID}")),
         topic_prefix: if is_namespaced { identity.namespace_or_default() } else { "" }.to_owned(),
         scopes: TopicScopes::read(&options, &identity.app_id),
         options,

@@ -41,6 +41,12 @@ impl TopicScopes {
         by_app.split(';').all(|part| part.trim().is_empty() || part.matches('=').count() == 1)
     }
 
+    /// The keys in `options` that restrict other apps and do not name this one, which leaves it free.
+    pub fn silent_keys(&self, options: &Options) -> impl Iterator<Item = &'static str> {
+        let keys = Self::BY_APP_KEYS.into_iter().zip([&self.publishing, &self.subscribing]);
+        keys.filter(|(key, own)| own.is_none() && options.get(key).is_some()).map(|(key, _)| key)
+    }
+
     pub fn may_publish(&self, topic: &str) -> bool {
         self.allows(self.publishing.as_ref(), topic)
     }

@@ -11,7 +11,7 @@ use pillion_core::Drivers;
 
 use self::last_good::LastGood;
 use crate::component::{LoadedPubSub, default_pubsub};
-use crate::diagnostic::suggest;
+use crate::diagnostic::{listed, suggest};
 use crate::documents::{Damage, Document, Kind, Scan, is_among};
 use crate::resiliency::Resiliency;
 use crate::{
@@ -81,7 +81,10 @@ impl Loader {
             app_id: self.identity.app_id.clone(),
             configuration: self.configuration.clone(),
             declared: documents.iter().filter(|document| document.kind == Kind::Component).map(declared).collect(),
-            app_ids: documents.iter().flat_map(|document| document.scopes.iter()).map(str::to_owned).collect(),
+            app_ids: documents
+                .iter()
+                .flat_map(|doc| doc.scopes.iter().map(|id| (id.to_owned(), doc.place())))
+                .collect(),
             diagnostics,
             ..Resources::default()
         };
@@ -92,6 +95,7 @@ impl Loader {
         self.load_policies(&mut pass);
         self.load_subscriptions(&mut pass);
         self.note_unused(&mut pass);
+        note_exclusion(&mut pass.resources);
         pass.resources.for_daprd = DaprdResources::select(&pass.documents);
 
         let mut resources = pass.resources;
@@ -131,6 +135,21 @@ impl Loader {
                 diagnostics.push(Diagnostic::new(Severity::Warning, cause, Some(place.clone()), remedy));
             }
         }
+    }
+}
+
+/// An app that the scopes of every pub/sub leave out can neither publish nor subscribe.
+fn note_exclusion(resources: &mut Resources) {
+    let Resources { app_id, declared, subscriptions, diagnostics, .. } = resources;
+    let mut pubsubs = declared.iter().filter(|component| component.is_pubsub());
+    // A subscription has a diagnostic of its own for this.
+    if app_id.is_empty() || !subscriptions.is_empty() || pubsubs.clone().any(|it| it.scopes.includes(app_id)) {
+        return;
+    }
+    if let Some(Declared { name, scopes, place, .. }) = pubsubs.next() {
+        let cause = format!("app {app_id:?} has no pub/sub, as the scopes of {name:?} leave it out");
+        let remedy = format!("if it publishes or subscribes, add it to those scopes (now: {})", listed(scopes.iter()));
+        diagnostics.push(Diagnostic::new(Severity::Warning, cause, Some(place.clone()), remedy));
     }
 }
 

@@ -12,7 +12,7 @@ pub(crate) use diagnose::diagnose;
 pub(crate) use read::read_document;
 pub use routes::Routes;
 
-use crate::{Diagnostic, Place, Settings, Severity};
+use crate::{Diagnostic, Place, Scopes, Settings, Severity};
 
 const RAW_PAYLOAD: &str = "rawPayload";
 
@@ -35,13 +35,14 @@ pub struct SubscriptionSpec {
     pub bulk: Option<Bulk>,
 }
 
-/// Equality leaves `place` out, so that moving a resource restarts nothing.
+/// Equality leaves `place` and `scopes` out, so that moving a resource restarts nothing.
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub origin: Origin,
     /// `metadata.name`; empty unless declarative.
     pub name: String,
     pub place: Option<Place>,
+    pub scopes: Scopes,
     pub pubsub: String,
     pub topic: String,
     pub metadata: Metadata,
@@ -134,6 +135,7 @@ impl SubscriptionSpec {
             origin,
             name: String::new(),
             place: None,
+            scopes: Scopes::default(),
             pubsub: self.pubsub,
             topic: self.topic,
             metadata: self.metadata,

@@ -25,8 +25,8 @@ pub(crate) fn read_document(document: &Document, report: &Report) -> Option<Subs
 
     match read_spec(spec, rules).compile(Origin::Declarative) {
         Ok(subscription) => {
-            let (name, place) = (document.name.clone(), Some(document.place()));
-            (!report.failed()).then_some(Subscription { name, place, ..subscription })
+            let (name, place, scopes) = (document.name.clone(), Some(document.place()), document.scopes.clone());
+            (!report.failed()).then_some(Subscription { name, place, scopes, ..subscription })
         }
         Err(mistakes) => {
             for Mistake { about, cause, remedy } in mistakes {

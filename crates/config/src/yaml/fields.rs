@@ -32,6 +32,13 @@ impl<'a> Report<'a> {
         self.failed.get()
     }
 
+    /// Gives the last diagnostic YAML to copy.
+    pub fn add_example(&self, lines: Vec<String>) {
+        if let Some(last) = self.diagnostics.borrow_mut().last_mut() {
+            last.example = lines.into();
+        }
+    }
+
     pub fn finish(self) -> Vec<Diagnostic> {
         self.diagnostics.into_inner()
     }

@@ -54,6 +54,8 @@ fn only_what_stops_daprd_is_fatal() {
     for (document, severity, text) in [
         (component("a", "pubsub.reddis", &[]), Fatal, "did you mean \"pubsub.redis\"?"),
         (component("a", "pubsub.pulsar", &[]), Fatal, "known: pubsub.in-memory, pubsub.redis"),
+        (component("a", "pubsub.Kafka", &[]), Fatal, "cargo build --release --features kafka"),
+        (component("a", "pubsub.rabitmq", &[]), Fatal, "did you mean \"pubsub.rabbitmq\"?"),
         (component("a", "pubsb.redis", &[]), Fatal, "did you mean \"pubsub.redis\"?"),
         (component("a", "pubsub.pulsar", &[]) + "  ignoreErrors: true", Error, "pubsub.pulsar"),
         (memory("a", &[]).replace("version: v1", "version: v2"), Fatal, "write `version: v1`"),
@@ -65,6 +67,44 @@ fn only_what_stops_daprd_is_fatal() {
         assert_reports(&resources.diagnostics, &[(severity, text)]);
         assert!(resources.pubsubs.is_empty());
     }
+}
+
+#[test]
+fn nats_streaming_is_shown_as_jetstream_without_its_secrets() {
+    let shown = |options: &[&str]| {
+        let diagnostics = Folder::of(&[&component("bus", "pubsub.natsstreaming", options)]).load().diagnostics;
+        assert_reports(&diagnostics, &[(Fatal, "type: pubsub.jetstream")]);
+        diagnostics[0].example.join("\n")
+    };
+    let options = [
+        "natsURL, value: 'nats://nats.local:4222'",
+        "natsStreamingClusterID, value: main",
+        "ackWaitTime, value: 5m",
+        "maxInFlight, value: 1",
+        "deliverAll, value: true",
+    ];
+    let expected = r#"spec:
+  type: pubsub.jetstream
+  version: v1
+  metadata:
+    - {name: natsURL, value: "nats://nats.local:4222"}
+    - {name: durableName, value: "{appID}"}
+    - {name: queueGroupName, value: "{appID}"}
+    - {name: deliverPolicy, value: "all"}
+    - {name: ackWait, value: "5m"}
+    - {name: concurrencyMode, value: "parallel"}
+    - {name: maxConcurrency, value: "1"}"#;
+    assert_eq!(shown(&options), expected);
+    for url in ["nats://me:hunter2@host", "nats://hunter2@host", "nats://host?token=hunter2", "hunter2"] {
+        let options = [&format!("natsURL, value: '{url}'"), "ackWaitTime, value: hunter2", "token, value: hunter2"];
+        assert!(!shown(&options).contains("hunter2"), "{url}");
+    }
+}
+
+#[test]
+fn an_app_that_every_pubsub_leaves_out_is_told() {
+    let folder = Folder::of(&[&(memory("bus", &[]) + "scopes: [App, other]")]);
+    assert_reports(&folder.load().diagnostics, &[(Warning, "(now: App, other)")]);
 }
 
 #[test]
@@ -97,7 +137,7 @@ fn a_name_may_repeat_only_for_different_apps() {
     folder.identity.app_id.clear();
     let resources = folder.load_clean();
     assert_eq!((resources.pubsubs.len(), resources.subscriptions.len()), (2, 1));
-    assert_eq!(Vec::from_iter(resources.app_ids), ["app", "b", "c"]);
+    assert_eq!(Vec::from_iter(resources.app_ids.into_keys()), ["app", "b", "c"]);
     folder.write("more.yaml", component("bus", "state.redis", &[]) + "scopes: [c]");
     assert_reports(&folder.load().diagnostics, &[(Fatal, "has the same name")]);
 }
