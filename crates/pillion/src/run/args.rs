@@ -8,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use pillion_config::{RunApp, RunFile};
 
 use super::Plan;
+use super::paths::{installed, named_component};
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -22,8 +23,8 @@ pub struct RunArgs {
     #[arg(long, value_name = "PATH")]
     daprd: Option<PathBuf>,
     /// A component file that has no name of its own, as Azure Container Apps writes them
-    #[arg(long, value_name = "NAME=FILE")]
-    component: Vec<String>,
+    #[arg(long, value_name = "NAME=FILE", value_parser = named_component)]
+    component: Vec<(String, PathBuf)>,
     /// The sidecars' log level: debug, info, warn, error or fatal
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
@@ -179,7 +180,7 @@ impl RunArgs {
             apps,
             from_file: self.run_file.is_some(),
             embedded: self.embedded,
-            components: self.component.iter().map(|named| anchor_component(named)).collect::<Result<_>>()?,
+            components: self.component,
             daprd: daprd.transpose()?,
             log_as_json: self.log_as_json,
         })
@@ -195,11 +196,6 @@ fn read_run_file(path: &Path) -> Result<Vec<RunApp>> {
     Ok(file.apps)
 }
 
-fn anchor_component(named: &str) -> Result<(String, PathBuf)> {
-    let (name, file) = named.split_once('=').context("--component takes NAME=FILE, such as jobs=pubsub.yaml")?;
-    Ok((name.to_owned(), existing("--component", file.into())?))
-}
-
 fn existing(flag: &str, path: PathBuf) -> Result<PathBuf> {
     path.metadata().and_then(|_| absolute(&path)).with_context(|| format!("{flag} {path:?} cannot be used"))
 }
@@ -210,9 +206,7 @@ impl AppArgs {
             "say what to run: `pillion run -f dapr.yaml` for a run file, or `pillion run --app-id ID -- COMMAND`",
         )?;
         let dir = std::env::current_dir().context("cannot find the working directory")?;
-        let runtime_dir = self.runtime_path.or_else(|| Some(std::env::var_os("DAPR_RUNTIME_PATH")?.into()));
-        let runtime_dir = runtime_dir.or_else(std::env::home_dir);
-        let installed = |name| Some(runtime_dir.as_ref()?.join(".dapr").join(name)).filter(|path| path.exists());
+        let installed = |name| installed(self.runtime_path.clone(), name);
         let mut resource_paths = self.resources_path;
         if resource_paths.is_empty() {
             resource_paths.extend(self.components_path.or_else(|| installed("components")));

@@ -7,10 +7,11 @@ mod args;
 mod health;
 mod launch;
 mod output;
+pub mod paths;
 mod ports;
 mod process;
 mod replica;
-mod signals;
+pub mod signals;
 mod supervisor;
 mod watchdog;
 

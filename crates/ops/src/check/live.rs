@@ -1,0 +1,56 @@
+//! What only the brokers can tell. Nothing is created or changed.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use pillion_config::{Diagnostic, PubSub, Resources, Severity};
+use pillion_core::{BrokerError, ErrorKind, Queue};
+
+use super::{Running, running};
+use crate::target::open;
+use crate::{Project, Target};
+
+pub(super) async fn ask_brokers(project: &Project) -> Vec<(&str, Diagnostic)> {
+    let running = running(project);
+    let components = project.readings().flat_map(|resources| {
+        // Options that are filled in with an app's id mean nothing without one.
+        let is_usable = |pubsub: &&Arc<PubSub>| {
+            !resources.app_id.is_empty() || !project.apps.iter().any(|app| app.resources.pubsub(&pubsub.name).is_some())
+        };
+        resources.pubsubs.iter().filter(is_usable).map(move |pubsub| (resources, pubsub))
+    });
+    let unreachable: Vec<_> = join_all(components.map(ping)).await.into_iter().flatten().collect();
+    let reachable = running.iter().filter(|it| !unreachable.iter().any(|(name, ..)| *name == it.pubsub.name));
+    let refusals = join_all(reachable.map(look_at)).await.into_iter().flatten();
+    unreachable.iter().map(|(_, app, diagnostic)| (*app, diagnostic.clone())).chain(refusals).collect()
+}
+
+async fn ping<'a>((resources, pubsub): (&'a Resources, &'a Arc<PubSub>)) -> Option<(&'a str, &'a str, Diagnostic)> {
+    let error = open(pubsub).ping().await.err()?;
+    let cause = format!("component {:?}: {error}", pubsub.name);
+    let diagnostic = Diagnostic::new(Severity::Error, cause, resources.place_of(&pubsub.name), remedy(&error));
+    Some((&pubsub.name, &resources.app_id, diagnostic))
+}
+
+async fn look_at<'a>(&Running { resources, pubsub, subscription }: &Running<'a>) -> Vec<(&'a str, Diagnostic)> {
+    let target = Target::new(&resources.app_id, pubsub, subscription);
+    let is_known = !resources.app_id.is_empty() || !pubsub.depends_on_app;
+    let Some(broker) = target.broker().ok().filter(|_| is_known) else { return Vec::new() };
+    let found = match broker.backlog(&target.group, Queue::Live).await {
+        Ok(_) => Vec::new(),
+        Err(error) => vec![(Severity::Error, error.to_string(), remedy(&error).to_owned())],
+    };
+    let diagnostic = |(severity, cause, remedy): (_, String, String)| {
+        let cause = format!("subscription {:?}: {cause}", subscription.name);
+        (&*resources.app_id, Diagnostic::new(severity, cause, subscription.place.clone(), remedy))
+    };
+    found.into_iter().map(diagnostic).collect()
+}
+
+fn remedy(error: &BrokerError) -> &'static str {
+    match error.kind {
+        ErrorKind::Unavailable => "start the broker, or correct its address",
+        ErrorKind::Denied => "correct the credentials, or give their user this right",
+        ErrorKind::Rejected => "make the component and the broker agree",
+    }
+}

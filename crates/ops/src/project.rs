@@ -1,0 +1,113 @@
+//! The user's files, as each app sees them.
+
+use std::sync::Arc;
+
+use pillion_config::{Diagnostic, Identity, Loader, PubSub, Resources, RunApp, Severity, Sources, Subscription};
+use pillion_core::Drivers;
+
+use crate::Finding;
+
+/// Where the files are.
+pub enum Inputs {
+    /// The apps of a run file, each with what its sidecar loads.
+    RunFile(Vec<(RunApp, Sources)>),
+    /// Files that any app may load.
+    Shared(Sources),
+}
+
+pub struct Project {
+    /// The one app that was asked about, or else all that the files name.
+    pub(crate) apps: Vec<App>,
+    /// Shared files as a whole, whatever their scopes, unless one app was asked about.
+    pub(crate) whole: Option<Resources>,
+    /// All the apps of the run file; empty without one.
+    pub(crate) run_ids: Vec<String>,
+    pub(crate) is_for_one_app: bool,
+}
+
+pub(crate) struct App {
+    pub resources: Resources,
+    /// Whether it has an app port, and so can be called. Only a run file tells.
+    pub listens: Option<bool>,
+}
+
+impl App {
+    pub fn id(&self) -> &str {
+        &self.resources.app_id
+    }
+
+    /// Whether a subscription that it loads is meant for it. One without scopes is not for apps that cannot run it.
+    fn is_meant(&self, subscription: &Subscription) -> bool {
+        let mut components = self.resources.declared.iter().filter(|component| component.name == subscription.pubsub);
+        let may_load = components.any(|component| component.scopes.includes(self.id()));
+        !subscription.scopes.is_for_all() || may_load && self.listens != Some(false)
+    }
+}
+
+impl Project {
+    /// With an `app_id`, the files are read for that app alone.
+    pub fn load(inputs: Inputs, app_id: Option<&str>, drivers: Drivers) -> Self {
+        let mut project = Self { apps: Vec::new(), whole: None, run_ids: Vec::new(), is_for_one_app: app_id.is_some() };
+        match inputs {
+            Inputs::RunFile(apps) => {
+                for (app, sources) in apps {
+                    if app_id.is_none_or(|id| id == app.app_id) {
+                        let resources = Loader::new(sources, Identity::from_env(&app.app_id), drivers).load();
+                        project.apps.push(App { resources, listens: Some(app.app_port.is_some()) });
+                    }
+                    project.run_ids.push(app.app_id);
+                }
+            }
+            Inputs::Shared(sources) => {
+                let load = |id: &str| {
+                    let mut identity = Identity::from_env(id);
+                    // A command runs outside the pods that the files are for.
+                    identity.pod_name.get_or_insert_with(|| "pod".into());
+                    Loader::new(sources.clone(), identity, drivers).load()
+                };
+                project.whole = app_id.is_none().then(|| load(""));
+                let named = project.whole.iter().flat_map(|whole| whole.app_ids.keys()).map(String::as_str);
+                project.apps = named.chain(app_id).map(|id| App { resources: load(id), listens: None }).collect();
+            }
+        }
+        project
+    }
+
+    /// Each subscription in the files that the app would run, or is meant to.
+    pub(crate) fn subscriptions_of<'a>(&self, app: &'a App) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        let is_for_one_app = self.is_for_one_app;
+        app.resources.subscriptions.iter().filter(move |subscription| is_for_one_app || app.is_meant(subscription))
+    }
+
+    /// Every reading of the files: the whole, then each app's.
+    pub(crate) fn readings(&self) -> impl Iterator<Item = &Resources> + Clone {
+        self.whole.iter().chain(self.apps.iter().map(|app| &app.resources))
+    }
+
+    pub(crate) fn pubsubs(&self) -> impl Iterator<Item = &Arc<PubSub>> + Clone {
+        self.readings().flat_map(|resources| &resources.pubsubs)
+    }
+
+    /// What each reading found, with the app that it was for.
+    pub(crate) fn diagnostics(&self) -> impl Iterator<Item = (&str, &Diagnostic)> {
+        // What one app makes of a subscription that is plainly for another is no problem.
+        let is_for_another = |app: &App, diagnostic: &Diagnostic| {
+            let is_its_subject = |it: &&Arc<Subscription>| it.place.is_some() && it.place == diagnostic.place;
+            app.resources.subscriptions.iter().find(is_its_subject).is_some_and(|subscription| {
+                let runs = |other: &App| self.subscriptions_of(other).any(|it| it.place == subscription.place);
+                !runs(app) && (self.whole.is_some() || self.apps.iter().any(runs))
+            })
+        };
+        let of_apps = self.apps.iter().flat_map(move |app| {
+            let own = app.resources.diagnostics.iter().filter(move |diagnostic| !is_for_another(app, diagnostic));
+            own.map(|diagnostic| (app.id(), diagnostic))
+        });
+        self.whole.iter().flat_map(|whole| &whole.diagnostics).map(|diagnostic| ("", diagnostic)).chain(of_apps)
+    }
+
+    /// The errors in the files, each of which may hide a component or a subscription.
+    pub fn errors(&self) -> Vec<Finding> {
+        let errors = self.diagnostics().filter(|(_, diagnostic)| diagnostic.severity >= Severity::Error);
+        Finding::merge(errors.map(|(app, diagnostic)| (app, diagnostic.clone())), self.apps.len())
+    }
+}
