@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use pillion_config::RetryPause;
+use pillion_core::Pauses;
 
 /// Growing pauses between tries, spread out so that what failed together does not return together.
 #[derive(Clone, Copy, Debug)]
@@ -35,5 +36,11 @@ impl From<RetryPause> for Backoff {
             RetryPause::Constant(pause) => Self { first: pause, longest: pause, factor: 1.0, jitter: 0.0 },
             RetryPause::Exponential { first, longest } => Self { first, longest, factor: 1.5, jitter: 0.5 },
         }
+    }
+}
+
+impl From<Pauses> for Backoff {
+    fn from(Pauses { first, longest, factor, jitter }: Pauses) -> Self {
+        Self { first, longest, factor, jitter }
     }
 }

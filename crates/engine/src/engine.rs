@@ -85,10 +85,10 @@ pub struct Stream {
 
 impl Engine {
     /// `max_calls` limits the calls at once across all subscriptions.
-    pub fn new(app_id: &str, namespace: &str, max_calls: Option<usize>, meter: &Meter, tracer: Tracer) -> Self {
+    pub fn new(app_id: &str, max_calls: Option<usize>, meter: &Meter, tracer: Tracer) -> Self {
         let shared = Shared {
             app_id: app_id.into(),
-            metrics: Arc::new(Metrics::new(meter, namespace)),
+            metrics: Arc::new(Metrics::new(meter)),
             app_limit: max_calls.map(Limit::new),
             stopping: CancellationToken::new(),
             tracer: RwLock::new(Arc::new(tracer)),

@@ -1,10 +1,11 @@
 //! Prometheus series with the user's Configuration applied, and a bound on their number.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::quality::RandomState;
 use parking_lot::Mutex;
 use pillion_config::MetricsSettings;
 use prometheus::core::{MetricVec, MetricVecBuilder};
@@ -19,6 +20,7 @@ pub struct Meter {
     registry: Registry,
     settings: Arc<MetricsSettings>,
     constant: HashMap<String, String>,
+    namespace: String,
 }
 
 type Make<M, const N: usize> = Box<dyn Fn([&str; N]) -> M + Send + Sync>;
@@ -26,7 +28,7 @@ type Make<M, const N: usize> = Box<dyn Fn([&str; N]) -> M + Send + Sync>;
 /// The series of one metric. Each appears when it is first used.
 pub struct Family<M, const N: usize> {
     hasher: RandomState,
-    series: Mutex<HashMap<u64, M>>,
+    series: Mutex<foldhash::HashMap<u64, M>>,
     make: Make<M, N>,
 }
 
@@ -34,15 +36,15 @@ pub struct Family<M, const N: usize> {
 pub struct Timing(Counter, Histogram);
 
 impl Meter {
-    pub fn new(app_id: &str, settings: MetricsSettings) -> Self {
-        Self { registry: Registry::new(), settings: Arc::new(settings), constant: HashMap::new() }
-            .with("app_id", app_id)
+    pub fn new(app_id: &str, namespace: &str, settings: MetricsSettings) -> Self {
+        let constant = [("app_id".into(), app_id.into())].into();
+        Self { registry: Registry::new(), settings: Arc::new(settings), constant, namespace: namespace.into() }
     }
 
-    /// A meter whose metrics all have one more label.
-    pub fn with(&self, label: &str, value: &str) -> Self {
+    /// A meter whose metrics also have the label `namespace`.
+    pub fn in_namespace(&self) -> Self {
         let mut meter = self.clone();
-        meter.constant.insert(label.into(), value.into());
+        meter.constant.insert("namespace".into(), self.namespace.clone());
         meter
     }
 
@@ -108,7 +110,7 @@ impl Meter {
 
 impl<M, const N: usize> Family<M, N> {
     fn new(make: Make<M, N>) -> Self {
-        Self { hasher: RandomState::new(), series: Mutex::default(), make }
+        Self { hasher: RandomState::default(), series: Mutex::default(), make }
     }
 
     pub fn with<R>(&self, values: [&str; N], update: impl FnOnce(&M) -> R) -> R {
@@ -143,7 +145,7 @@ mod tests {
 
     #[test]
     fn series_are_bounded_and_nothing_goes_uncounted() {
-        let meter = Meter::new("app", MetricsSettings::default());
+        let meter = Meter::new("app", "", MetricsSettings::default());
         let family = meter.counters("things", "Things", ["topic"]);
         for topic in 0..MOST_SERIES + 7 {
             family.count([&topic.to_string()]);

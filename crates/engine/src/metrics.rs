@@ -24,8 +24,8 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(meter: &Meter, namespace: &str) -> Self {
-        let meter = meter.with("namespace", namespace);
+    pub fn new(meter: &Meter) -> Self {
+        let meter = meter.in_namespace();
         let topic = ["component", "topic"];
         let egress = ["component", "topic", "success"];
         let bulk = ["component", "topic", "process_status"];

@@ -3,5 +3,5 @@
 mod logs;
 mod traces;
 
-pub use logs::{LogLevel, LogOptions, LogOutput, init_logs};
+pub use logs::{LogLevel, LogOptions, LogOutput, init_logs, log_diagnostic};
 pub use traces::{Span, SpanKind, TraceContext, TraceMode, Tracer, valid_baggage};

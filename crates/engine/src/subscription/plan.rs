@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_config::{Origin, Subscription};
-use pillion_core::Group;
+use pillion_core::{Group, Lanes};
 use tokio::sync::OnceCell;
 
 use crate::backoff::Backoff;
@@ -74,9 +74,15 @@ impl Plan {
 
         let per_call =
             subscription.bulk.map_or(1, |bulk| bulk.max_messages.min(profile.bulk_limit.unwrap_or(usize::MAX)));
+        let mut group = spec.group(&subscription.topic, &subscription.metadata);
+        if profile.ordered {
+            let by_key = settings.max_concurrency.is_some_and(|calls| calls > 1);
+            group = group.with_lanes(Lanes { by_key, per_call });
+        }
+        let written_backoff = || component.broker().retry_pauses().map_or(Backoff::DELIVERY, Backoff::from);
         Self {
             shared: shared.clone(),
-            group: spec.group(&subscription.topic, &subscription.metadata),
+            group,
             slots: Slots([Some(own_limit.clone()), shared_limit, shared.app_limit.clone()]),
             own_limit,
             widens: subscription.origin == Origin::Streaming
@@ -85,7 +91,7 @@ impl Plan {
                 && shared.app_limit.is_none(),
             per_call,
             attempts,
-            backoff: retry.map_or(Backoff::DELIVERY, |retry| retry.pause.into()),
+            backoff: retry.map_or_else(written_backoff, |retry| retry.pause.into()),
             deadline: [spec.inbound.timeout, profile.call_deadline].into_iter().flatten().min(),
             expected_duration: settings.expected_duration.unwrap_or(DEFAULT_EXPECTED_DURATION),
             dead_letter_topic,

@@ -193,15 +193,20 @@ impl<'a> Pump<'a> {
 
     fn on_news(&mut self, news: Option<(News, Inputs)>) {
         let Some((news, inputs)) = news else {
-            (self.closing, self.news) = (true, std::future::pending().boxed());
-            return;
+            self.news = std::future::pending().boxed();
+            return self.begin_closing();
         };
         self.news = inputs.next().boxed();
         match news {
             News::Plan(plan) => (self.plan, self.queued, self.turn) = (plan, None, None),
             News::Presence(present) => self.app_present = present,
-            News::Closing => self.closing = true,
+            News::Closing => self.begin_closing(),
         }
+    }
+
+    fn begin_closing(&mut self) {
+        self.closing = true;
+        self.consumer.retire();
     }
 
     fn on_fetched(&mut self, result: Result<Vec<Delivery>, BrokerError>, unwanted: bool, now: Instant) {
@@ -236,6 +241,7 @@ impl<'a> Pump<'a> {
             );
             match decide(&self.plan, job.loan.failures, outcome) {
                 Verdict::Finish(ending) => {
+                    self.consumer.call_succeeded(job.loan.receipt);
                     self.leases.finish(job.loan.receipt);
                     self.plan.count_ending(ending, "");
                 }
@@ -246,6 +252,7 @@ impl<'a> Pump<'a> {
                         tracing::warn!("{} waits {}, as the app asked", self.plan, duration::format(wait));
                     }
                     self.paused_until = self.paused_until.max(now + wait);
+                    self.consumer.call_failed(job.loan);
                     untouched.push(job);
                 }
                 Verdict::Retry { after, response } => {
@@ -278,6 +285,7 @@ impl<'a> Pump<'a> {
         if self.plan.component.spec.inbound.retry.is_some() {
             self.plan.component.inbound.meter.activated("retry", "");
         }
+        self.consumer.call_failed(job.loan);
         self.leases.note_failure(job.loan);
         self.backing_off.insert((now + after, job.loan.receipt), job);
     }
@@ -323,8 +331,7 @@ impl<'a> Pump<'a> {
             let Some(slot) = self.turn.take().map(|(slot, _)| slot).or_else(|| self.plan.slots.try_take()) else {
                 return self.queue_for_slot();
             };
-            let batch = self.waiting.drain(..self.plan.per_call.min(self.waiting.len()));
-            let jobs: Vec<Job> = batch.filter(|job| !self.leases.forget_if_lost(job.loan.receipt)).collect();
+            let jobs = self.next_batch();
             let (plan, sent) = (self.plan.clone(), self.widening.send(self.calls.len()));
             self.calls.push(Box::pin(async move {
                 let outcomes = attempt(&plan, &jobs).await;
@@ -332,6 +339,20 @@ impl<'a> Pump<'a> {
                 Report { jobs, outcomes, sent, took: now.elapsed() }
             }));
         }
+    }
+
+    /// The messages of the next call, less those that are no longer ours to start.
+    fn next_batch(&mut self) -> Vec<Job> {
+        let count = self.plan.per_call.min(self.waiting.len());
+        let mut jobs: Vec<Job> = Vec::with_capacity(count);
+        for job in self.waiting.drain(..count).filter(|job| !self.leases.forget_if_lost(job.loan.receipt)) {
+            if self.consumer.call_starts(job.loan.receipt, jobs.first().unwrap_or(&job).loan.receipt) {
+                jobs.push(job);
+            } else {
+                self.leases.forget(job.loan.receipt);
+            }
+        }
+        jobs
     }
 
     fn start_fetch(&mut self, now: Instant) {

@@ -4,7 +4,7 @@
 //! perhaps a daprd, each a `process` in a group of its own, with the command line that `launch` makes.
 
 mod args;
-mod health;
+pub mod health;
 mod launch;
 mod output;
 pub mod paths;

@@ -13,6 +13,7 @@ use std::str::FromStr;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use pillion_config::{Diagnostic, Severity};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber, span};
 
@@ -95,6 +96,16 @@ impl LogOutput {
 /// Installs the process's logger. A line is written before its macro returns, so none is lost at exit.
 pub fn init_logs(options: LogOptions) -> io::Result<()> {
     tracing::subscriber::set_global_default(Logger::new(options)?).map_err(io::Error::other)
+}
+
+/// Logs a mistake in the user's resources, at the level of its severity.
+pub fn log_diagnostic(diagnostic: &Diagnostic) {
+    let line = diagnostic.to_line();
+    match diagnostic.severity {
+        Severity::Notice => tracing::info!(target: "pillion.config", "{line}"),
+        Severity::Warning => tracing::warn!(target: "pillion.config", "{line}"),
+        Severity::Error | Severity::Fatal => tracing::error!(target: "pillion.config", "{line}"),
+    }
 }
 
 struct Logger {

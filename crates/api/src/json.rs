@@ -1,0 +1,46 @@
+//! JSON objects as Go reads them, which is what SDKs rely on: keys ignore case, and `null` means absent.
+
+use std::collections::BTreeMap;
+
+use pillion_core::Metadata;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+#[derive(Default, Deserialize)]
+pub struct Object<'a>(#[serde(borrow)] BTreeMap<String, &'a RawValue>);
+
+impl<'a> Object<'a> {
+    /// The member's JSON text.
+    pub fn raw(&self, key: &str) -> Option<&'a str> {
+        let mut members = self.0.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key));
+        members.rfind(|(_, value)| value.get() != "null").map(|(_, value)| value.get())
+    }
+
+    /// `expected` completes "must be ...".
+    pub fn get<T: Deserialize<'a> + Default>(&self, key: &str, expected: &str) -> Result<T, String> {
+        let Some(json) = self.raw(key) else { return Ok(T::default()) };
+        serde_json::from_str(json).map_err(|_| format!("{key} must be {expected}"))
+    }
+
+    pub fn text(&self, key: &str) -> Result<String, String> {
+        self.get(key, "a string")
+    }
+
+    /// Numbers and booleans count as the text that they are written with.
+    pub fn metadata(&self) -> Result<Metadata, String> {
+        let Object(members) = self.get("metadata", "an object")?;
+        let text = |(key, value): (String, &RawValue)| match value.get() {
+            "null" => Ok((key, String::new())),
+            json if json.starts_with(['{', '[']) => Err(format!("metadata {key:?} must be a string")),
+            json => Ok((key, serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))),
+        };
+        members.into_iter().map(text).collect()
+    }
+}
+
+/// An array of objects. The parser's own message may quote the input, so only its place is given.
+pub fn objects(json: &[u8]) -> Result<Vec<Object<'_>>, String> {
+    serde_json::from_slice::<Option<_>>(json).map(Option::unwrap_or_default).map_err(|error| {
+        format!("it is not a JSON array of objects (line {}, column {})", error.line(), error.column())
+    })
+}

@@ -1,0 +1,109 @@
+//! The resources and the app's own subscriptions that are in force. Every change goes through here, one at a time.
+
+use std::sync::Arc;
+
+use pillion_api::{Api, App};
+use pillion_config::{Diagnostic, Resources, Subscription};
+use pillion_engine::Engine;
+use pillion_engine::meter::{Counter, Family, Meter};
+use pillion_telemetry::{Tracer, log_diagnostic};
+use tokio::sync::{Mutex, watch};
+
+pub struct State {
+    pub engine: Arc<Engine>,
+    pub api: Arc<Api>,
+    pub app: Option<App>,
+    pub has_pubsub: watch::Sender<bool>,
+    current: Mutex<Current>,
+    loaded: Family<Counter, 0>,
+    started: Family<Counter, 1>,
+    resiliencies: Family<Counter, 1>,
+}
+
+#[derive(Default)]
+struct Current {
+    /// `None` before the first are applied.
+    resources: Option<Arc<Resources>>,
+    programmatic: Vec<Arc<Subscription>>,
+    /// Each is logged once, for as long as it lasts.
+    reported: Vec<Diagnostic>,
+}
+
+impl State {
+    pub fn new(engine: Arc<Engine>, api: Arc<Api>, app: Option<App>, meter: &Meter) -> Self {
+        Self {
+            engine,
+            api,
+            app,
+            has_pubsub: watch::Sender::new(false),
+            current: Mutex::default(),
+            loaded: meter.counters("dapr_runtime_component_loaded", "Components loaded", []),
+            started: meter.counters("dapr_runtime_component_init_total", "Components started, by type", ["component"]),
+            resiliencies: meter.in_namespace().counters(
+                "dapr_resiliency_loaded",
+                "Resiliency resources loaded",
+                ["name"],
+            ),
+        }
+    }
+
+    pub async fn set_resources(&self, resources: Arc<Resources>) {
+        let mut current = self.current.lock().await;
+        let before = current.resources.replace(resources.clone());
+        self.note_loaded(&resources, &before.clone().unwrap_or_default());
+        if let Some(before) = before.as_ref().map(|before| &before.configuration) {
+            if before.tracing != resources.configuration.tracing {
+                self.engine.set_tracer(Tracer::new(&resources.app_id, &resources.configuration.tracing));
+            }
+            if before.metrics != resources.configuration.metrics {
+                tracing::warn!(
+                    "the Configuration's metrics settings have changed, which takes effect at the next start"
+                );
+            }
+        }
+        self.apply(&mut current).await;
+        self.has_pubsub.send_replace(!resources.pubsubs.is_empty());
+    }
+
+    pub async fn set_programmatic(&self, subscriptions: Vec<Arc<Subscription>>) {
+        let mut current = self.current.lock().await;
+        current.programmatic = subscriptions;
+        self.apply(&mut current).await;
+    }
+
+    async fn apply(&self, current: &mut Current) {
+        let resources = current.resources.clone().unwrap_or_default();
+        let subscriptions = [&resources.subscriptions[..], &current.programmatic].concat();
+        let mut found = resources.diagnostics.clone();
+        if !current.programmatic.is_empty() {
+            found.extend(
+                resources.diagnose(&subscriptions).into_iter().filter(|more| !resources.diagnostics.contains(more)),
+            );
+        }
+        if self.app.is_none() && !subscriptions.is_empty() {
+            let (cause, remedy) =
+                ("there are Subscriptions but no app to deliver to", "pass --app-port, or scope them to other apps");
+            found.push(Diagnostic::new(pillion_config::Severity::Warning, cause, None, remedy));
+        }
+        found.iter().filter(|diagnostic| !current.reported.contains(diagnostic)).for_each(log_diagnostic);
+        current.reported = found;
+
+        self.engine.apply(&resources.pubsubs, &subscriptions, self.app.as_ref().map(App::handler).as_ref()).await;
+        self.api.set_resources(resources);
+    }
+
+    fn note_loaded(&self, now: &Resources, before: &Resources) {
+        let stores = now.secret_stores.iter().filter(|store| !before.secret_stores.contains(store));
+        let pubsubs = now.pubsubs.iter().filter(|pubsub| !before.pubsubs.contains(pubsub));
+        let stores = stores.map(|store| (&store.name, &store.type_name, &store.version));
+        for (name, kind, version) in
+            stores.chain(pubsubs.map(|pubsub| (&pubsub.name, &pubsub.type_name, &pubsub.version)))
+        {
+            tracing::info!(target: "pillion.config", "Component loaded: {name} ({kind}/{version})");
+            self.loaded.count([]);
+            self.started.count([kind]);
+        }
+        let added = now.resiliency_names.iter().filter(|name| !before.resiliency_names.contains(name));
+        added.for_each(|name| self.resiliencies.count([name]));
+    }
+}
