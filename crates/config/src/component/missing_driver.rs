@@ -14,7 +14,8 @@ impl Component<'_> {
         let (field, written) = (self.spec.get("type"), self.document.type_name().to_lowercase());
         if written == NATS_STREAMING {
             let cause = "NATS Streaming reached its end of life in 2023, and Dapr removed it in 1.13";
-            let remedy = "let its queues empty, as stored messages do not carry over, then use JetStream";
+            let remedy = "let its queues empty, as messages do not carry over; then use JetStream, with a stream \
+                          that covers the topics";
             field.fail_as(self.cannot_start, cause, remedy);
             self.report.add_example(jetstream_spec(self.spec.get("metadata")));
         } else if OPTIONAL_TYPES.contains(&&*written) {

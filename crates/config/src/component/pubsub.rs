@@ -13,6 +13,8 @@ use crate::{DEFAULT_EMBEDDED_PATH, Policies, Scopes, Settings, Severity, contain
 const EMBEDDED_TYPE: &str = "pubsub.sqlite";
 const EMBEDDED_PATH: &str = "path";
 const CONSUMER_ID: &str = "consumerID";
+/// Where a driver has this option, it names the group in place of `consumerID`.
+const CONSUMER_GROUP: &str = "consumerGroup";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PubSub {
@@ -106,6 +108,8 @@ pub(crate) fn read_pubsub(
     };
     let consumer_id = get(&values, CONSUMER_ID).unwrap_or_else(|| identity.app_id.clone());
     set(&mut values, CONSUMER_ID, &consumer_id);
+    let group = get(&values, CONSUMER_GROUP).filter(|_| has_option(driver, CONSUMER_GROUP));
+    let (group_key, consumer_id) = group.map_or((CONSUMER_ID, consumer_id), |group| (CONSUMER_GROUP, group));
     if driver.types.contains(&EMBEDDED_TYPE) {
         let written = get(&values, EMBEDDED_PATH);
         let path = embedded.unwrap_or(Path::new(written.as_deref().unwrap_or(DEFAULT_EMBEDDED_PATH)));
@@ -113,7 +117,7 @@ pub(crate) fn read_pubsub(
     }
     let options: Options = values.into_iter().collect();
 
-    let defaults = read_sidecar_options(component, &written, &options);
+    let defaults = read_sidecar_options(component, driver, &written, &options);
     if is_complete {
         check_with_driver(component, driver, &written, &options);
     }
@@ -131,9 +135,9 @@ pub(crate) fn read_pubsub(
         version: document.version().to_owned(),
         driver,
         consumer_id,
-        per_process: unfilled.get(CONSUMER_ID).is_some_and(|id| id.contains("{uuid}") || id.contains("{podName}")),
+        per_process: unfilled.get(group_key).is_some_and(|id| id.contains("{uuid}") || id.contains("{podName}")),
         depends_on_app: is_namespaced
-            || unfilled.get(CONSUMER_ID).is_none_or(|id| id.trim().is_empty())
+            || unfilled.get(group_key).is_none_or(|id| id.trim().is_empty())
             || written.iter().any(|option| option.value.contains("{appID}")),
         topic_prefix: if is_namespaced { identity.namespace_or_default() } else { "" }.to_owned(),
         scopes: TopicScopes::read(&options, &identity.app_id),
@@ -164,8 +168,18 @@ fn set(values: &mut Vec<(String, String)>, key: &str, value: &str) {
     values.push((key.to_owned(), value.to_owned()));
 }
 
-fn read_sidecar_options<'a>(component: &Component<'a>, written: &[Written<'a>], options: &Options) -> Settings {
-    for option in written {
+fn has_option(driver: &Descriptor, name: &str) -> bool {
+    driver.options.iter().any(|option| option.name.eq_ignore_ascii_case(name))
+}
+
+fn read_sidecar_options<'a>(
+    component: &Component<'a>,
+    driver: &Descriptor,
+    written: &[Written<'a>],
+    options: &Options,
+) -> Settings {
+    // JetStream has a `rateLimit` of its own.
+    for option in written.iter().filter(|option| !has_option(driver, option.name)) {
         if let Some((cause, remedy)) = Settings::unsupported(option.name, &option.value) {
             option.at.note(Severity::Error, cause, remedy);
         }

@@ -2,8 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use pillion_config::Loader;
 use pillion_config::Severity::{Error, Fatal, Notice, Warning};
-use pillion_core::Metadata;
+use pillion_core::{Descriptor, Drivers, Metadata, OptionDoc};
 
 use crate::folder::{Folder, assert_reports, component, memory, redis, resiliency, routed};
 
@@ -98,6 +99,24 @@ fn nats_streaming_is_shown_as_jetstream_without_its_secrets() {
     for url in ["nats://me:hunter2@host", "nats://hunter2@host", "nats://host?token=hunter2", "hunter2"] {
         let options = [&format!("natsURL, value: '{url}'"), "ackWaitTime, value: hunter2", "token, value: hunter2"];
         assert!(!shown(&options).contains("hunter2"), "{url}");
+    }
+}
+
+#[test]
+fn a_drivers_own_options_come_before_the_sidecars() {
+    static DRIVER: Descriptor = Descriptor {
+        options: &[OptionDoc::honoured("consumerGroup", "", ""), OptionDoc::honoured("rateLimit", "", "")],
+        ..pillion_memory::DESCRIPTOR
+    };
+    static DRIVERS: Drivers = &[&DRIVER];
+    for (group, id, per_process) in [("crew", "'{uuid}'", false), ("crew-{uuid}", "fixed", true)] {
+        let options =
+            [&format!("consumerGroup, value: '{group}'"), &format!("consumerID, value: {id}"), "rateLimit, value: 9"];
+        let folder = Folder::of(&[&memory("bus", &options)]);
+        let resources = Loader::new(folder.sources.clone(), folder.identity.clone(), DRIVERS).load();
+        assert_reports(&resources.diagnostics, &[]);
+        assert!(resources.pubsubs[0].consumer_id.starts_with("crew"));
+        assert_eq!(resources.pubsubs[0].per_process, per_process);
     }
 }
 
