@@ -58,5 +58,5 @@ async fn ask(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<bool
     stream.write_all(b"GET /v1.0/healthz/outbound HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").await?;
     let mut status = [0; 12];
     stream.read_exact(&mut status).await?;
-    Ok(&status == b"HTTP/1.1 204")
+    Ok(status.starts_with(b"HTTP/1.") && status.ends_with(b" 204"))
 }
