@@ -19,6 +19,8 @@ pub struct Status {
     pub counts: Option<Counts>,
     pub skipped: Option<&'static str>,
     pub error: Option<String>,
+    /// What the driver finds amiss at the broker.
+    pub warnings: Vec<String>,
     pub promises: Vec<Verdict>,
 }
 
@@ -38,7 +40,12 @@ pub struct Counts {
 pub async fn status(target: &Target) -> Status {
     let skipped = target.why_out_of_reach();
     let counted = if skipped.is_some() { None } else { Some(count(target).await) };
+    let warnings = match (&counted, target.broker()) {
+        (Some(Ok(_)), Ok(broker)) => broker.findings(&target.group).await.unwrap_or_else(|error| vec![error.cause]),
+        _ => Vec::new(),
+    };
     Status {
+        warnings,
         name: target.name.clone(),
         entities: target.entities(&target.group),
         dead_letter_topic: target.dead_letter_topic().map(str::to_owned),

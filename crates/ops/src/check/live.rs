@@ -10,6 +10,8 @@ use super::{Running, running};
 use crate::target::open;
 use crate::{Project, Target};
 
+const SEE_DRIVER: &str = "the broker's page in docs/brokers says more";
+
 pub(super) async fn ask_brokers(project: &Project) -> Vec<(&str, Diagnostic)> {
     let running = running(project);
     let components = project.readings().flat_map(|resources| {
@@ -36,8 +38,12 @@ async fn look_at<'a>(&Running { resources, pubsub, subscription }: &Running<'a>)
     let target = Target::new(&resources.app_id, pubsub, subscription);
     let is_known = !resources.app_id.is_empty() || !pubsub.depends_on_app;
     let Some(broker) = target.broker().ok().filter(|_| is_known) else { return Vec::new() };
-    let found = match broker.backlog(&target.group, Queue::Live).await {
-        Ok(_) => Vec::new(),
+    let asked = async {
+        broker.backlog(&target.group, Queue::Live).await?;
+        broker.findings(&target.group).await
+    };
+    let found = match asked.await {
+        Ok(findings) => findings.into_iter().map(|cause| (Severity::Warning, cause, SEE_DRIVER.to_owned())).collect(),
         Err(error) => vec![(Severity::Error, error.to_string(), remedy(&error).to_owned())],
     };
     let diagnostic = |(severity, cause, remedy): (_, String, String)| {

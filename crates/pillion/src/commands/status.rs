@@ -44,12 +44,13 @@ impl StatusArgs {
 fn page(reports: &[Status]) -> Page {
     let mut page = Page::default();
     page.table(["APP", "PUBSUB", "TOPIC", "WAITING", "RUNNING", "OLDEST", "DEAD"], reports.iter().map(row));
-    for Status { name, skipped, error, promises, .. } in reports {
+    for Status { name, skipped, error, warnings, promises, .. } in reports {
         if let Some(error) = error {
             print::remark(format_args!("error: cannot count {name}: {error}"));
         } else if let Some(why) = skipped {
             page.line(format_args!("note: {name} is not counted: {why}"));
         } else {
+            warnings.iter().for_each(|warning| page.line(format_args!("warning: {name}: {warning}")));
             for verdict in promises.iter().filter(|verdict| !verdict.holds) {
                 page.line(format_args!("note: {name} is not {:?}: {}", verdict.promise, verdict.instead.join("; ")));
             }
