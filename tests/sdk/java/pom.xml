@@ -1,0 +1,13 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>pillion</groupId>
+  <artifactId>sdk-test</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>io.dapr</groupId>
+      <artifactId>dapr-sdk</artifactId>
+      <version>1.17.1</version>
+    </dependency>
+  </dependencies>
+</project>
