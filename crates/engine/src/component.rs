@@ -37,7 +37,12 @@ pub struct Guard {
 }
 
 impl Component {
-    pub fn open(spec: Arc<PubSub>, before: Option<&Self>, metrics: &Arc<Metrics>) -> Result<Self, Vec<OptionError>> {
+    pub fn open(
+        spec: Arc<PubSub>,
+        before: Option<&Self>,
+        resiliency: &str,
+        metrics: &Arc<Metrics>,
+    ) -> Result<Self, Vec<OptionError>> {
         let link = match before.filter(|old| old.spec.driver == spec.driver && old.spec.options == spec.options) {
             Some(old) => old.link.clone(),
             None => Arc::new(Link::new((spec.driver.open)(&spec.options)?, spec.name.clone())),
@@ -45,7 +50,10 @@ impl Component {
         let calls = link.broker.profile().handler_limit.calls;
         let shared_limit = before.map_or_else(|| Limit::new(calls), |old| old.shared_limit.clone());
         shared_limit.resize(calls);
-        let guard = |policies, direction| Guard::new(policies, direction, &spec.name, metrics);
+        let guard = |policies, direction| {
+            let (resource, target) = (resiliency.to_owned(), format!("Pubsub_{}", spec.name));
+            Guard::new(policies, PolicyMeter { metrics: metrics.clone(), resource, direction, target })
+        };
         let (inbound, outbound) = (guard(&spec.inbound, "inbound"), guard(&spec.outbound, "outbound"));
         Ok(Self { spec, link, shared_limit, inbound, outbound })
     }
@@ -80,13 +88,7 @@ impl Link {
 }
 
 impl Guard {
-    fn new(policies: &Policies, direction: &'static str, component: &str, metrics: &Arc<Metrics>) -> Self {
-        let meter = PolicyMeter {
-            metrics: metrics.clone(),
-            resource: policies.retry.as_ref().map(|retry| retry.name.clone()).unwrap_or_default(),
-            direction,
-            target: format!("Pubsub_{component}"),
-        };
+    fn new(policies: &Policies, meter: PolicyMeter) -> Self {
         let kinds = [
             policies.timeout.map(|_| "timeout"),
             policies.retry.as_ref().map(|_| "retry"),

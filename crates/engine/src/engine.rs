@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture, join_all};
 use parking_lot::{Mutex, RwLock};
-use pillion_config::{Origin, PubSub, Subscription};
+use pillion_config::{Origin, PubSub, Resources, Subscription};
 use pillion_core::{Broker, Queue};
 use pillion_telemetry::Tracer;
 use tokio::sync::watch;
@@ -131,8 +131,8 @@ impl Engine {
 
     /// Puts these components and the app's subscriptions in force, and leaves alone whatever has not
     /// changed. Running calls are never disturbed. Without an `app` the subscriptions are only listed.
-    pub async fn apply(&self, pubsubs: &[Arc<PubSub>], declared: &[Arc<Subscription>], app: Option<&Arc<dyn Handler>>) {
-        self.open_components(pubsubs);
+    pub async fn apply(&self, resources: &Resources, declared: &[Arc<Subscription>], app: Option<&Arc<dyn Handler>>) {
+        self.open_components(resources);
         let subscriptions = by_precedence(declared);
         {
             let mut state = self.subscriptions.lock();
@@ -145,16 +145,18 @@ impl Engine {
             keys.into_iter().for_each(|key| self.reconcile(&mut state, key));
         }
         let _ = timeout(SETTLING, self.subscriptions_live()).await;
-        *self.listing.lock() = Listing { pubsubs: pubsubs.to_vec(), subscriptions };
+        *self.listing.lock() = Listing { pubsubs: resources.pubsubs.clone(), subscriptions };
     }
 
-    fn open_components(&self, pubsubs: &[Arc<PubSub>]) {
+    fn open_components(&self, resources: &Resources) {
+        // All Resiliency resources make one set of policies, which daprd's metrics name after the last.
+        let resiliency = resources.resiliency_names.last().map_or("", String::as_str);
         let mut components = self.components.write();
         let mut before = std::mem::take(&mut *components);
-        for spec in pubsubs {
+        for spec in &resources.pubsubs {
             let component = match before.remove(&spec.name) {
                 Some(same) if same.spec == *spec => Some(same),
-                old => match Component::open(spec.clone(), old.as_deref(), &self.shared.metrics) {
+                old => match Component::open(spec.clone(), old.as_deref(), resiliency, &self.shared.metrics) {
                     Ok(opened) => Some(Arc::new(opened)),
                     Err(errors) => {
                         errors.iter().for_each(|error| tracing::error!("pub/sub {:?}: {error}", spec.name));

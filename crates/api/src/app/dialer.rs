@@ -79,7 +79,7 @@ impl Dialer {
 }
 
 fn connector(http2: bool) -> TlsConnector {
-    #[allow(deprecated, reason = "the provider that rustls prefers needs more than a C compiler to build")]
+    #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds much faster")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();

@@ -99,5 +99,9 @@ fn name(key: &str, grpc: bool) -> Option<HeaderName> {
 fn value(text: &str, grpc: bool) -> Option<HeaderValue> {
     let text = text.trim_matches([' ', '\t']);
     let fits = text.bytes().all(|byte| !byte.is_ascii_control() && (byte.is_ascii() || !grpc));
-    if fits { text.try_into().ok() } else { utf8_percent_encode(text, CONTROLS).to_string().try_into().ok() }
+    if fits {
+        HeaderValue::from_bytes(text.as_bytes()).ok()
+    } else {
+        utf8_percent_encode(text, CONTROLS).to_string().try_into().ok()
+    }
 }

@@ -88,7 +88,7 @@ impl State {
         found.iter().filter(|diagnostic| !current.reported.contains(diagnostic)).for_each(log_diagnostic);
         current.reported = found;
 
-        self.engine.apply(&resources.pubsubs, &subscriptions, self.app.as_ref().map(App::handler).as_ref()).await;
+        self.engine.apply(&resources, &subscriptions, self.app.as_ref().map(App::handler).as_ref()).await;
         self.api.set_resources(resources);
     }
 

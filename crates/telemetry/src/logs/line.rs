@@ -85,7 +85,7 @@ impl Format {
         for (key, value) in [
             ("app_id", self.app_id.as_str()),
             ("instance", &self.instance),
-            ("scope", scope),
+            ("scope", &scope.replace("pillion_", "pillion.").replace("::", ".")),
             ("type", "log"),
             ("ver", env!("CARGO_PKG_VERSION")),
         ] {

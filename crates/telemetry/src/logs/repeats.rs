@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use tracing::callsite::Identifier;
 
 const BURST: u32 = 100;
+/// The burst for lines that say nothing new.
+const SAME_BURST: u32 = 3;
 /// After a burst, one line in this time.
 const PAUSE: Duration = Duration::from_secs(10);
 /// Lines that a site remembers. Call sites are fixed at compile time, so this bounds memory.
@@ -44,14 +46,14 @@ impl Site {
             }
         }
         let (exact, wording) = (exact.finish(), wording.finish());
-        let allowance = if self.written.contains(&exact) {
-            &mut self.repeated
+        let (allowance, burst) = if self.written.contains(&exact) {
+            (&mut self.repeated, SAME_BURST)
         } else if self.written.contains(&wording) {
-            &mut self.renumbered
+            (&mut self.renumbered, BURST)
         } else {
-            &mut self.novel
+            (&mut self.novel, BURST)
         };
-        if !allowance.spend(now) {
+        if !allowance.spend(now, burst) {
             self.suppressed += 1;
             return None;
         }
@@ -70,9 +72,9 @@ struct Allowance {
 }
 
 impl Allowance {
-    fn spend(&mut self, now: Instant) -> bool {
+    fn spend(&mut self, now: Instant, burst: u32) -> bool {
         let restored = self.restored.unwrap_or(now).max(now) + PAUSE;
-        let allowed = restored <= now + PAUSE * BURST;
+        let allowed = restored <= now + PAUSE * burst;
         if allowed {
             self.restored = Some(restored);
         }
@@ -91,8 +93,8 @@ mod tests {
     #[test]
     fn a_flood_gives_a_burst_and_then_a_count() {
         let (mut site, now) = (Site::default(), Instant::now());
-        assert_eq!((0..1000).filter_map(|_| say(&mut site, "down", now)).count(), 101);
-        assert_eq!(say(&mut site, "down", now + PAUSE), Some(899));
+        assert_eq!((0..1000).filter_map(|_| say(&mut site, "down", now)).count(), 4);
+        assert_eq!(say(&mut site, "down", now + PAUSE), Some(996));
         assert_eq!(say(&mut site, "down", now + PAUSE), None);
     }
 

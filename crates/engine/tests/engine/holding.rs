@@ -1,0 +1,101 @@
+//! Long calls, lost leases, reloads and the drain.
+
+use futures_util::FutureExt;
+use pillion_core::Queue;
+use tokio::time::sleep;
+
+use crate::flaky::LEASE;
+use crate::rig::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_call_of_three_hours_keeps_its_lease_and_runs_once() {
+    let rig = Rig::with(spec("jobs", &[])).await;
+    rig.publish("jobs", [1]).await;
+    let call = rig.call().await;
+    assert!(rig.call_within(3 * HOUR).await.is_none());
+    let (longest, latest) = {
+        let faults = rig.faults.lock();
+        (faults.longest_unrenewed, faults.renewed.unwrap().elapsed())
+    };
+    assert!(longest < LEASE / 2 && latest < LEASE / 2 && !call.is_cancelled());
+    assert_eq!((rig.metric(&["pillion_overdue_calls_total"]), rig.metric(&["pillion_running_calls"])), (1.0, 1.0));
+    call.succeed();
+    assert_eq!(rig.backlog("jobs").await, (0, 0));
+    assert_eq!(rig.metric(&["pillion_running_calls"]), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_lease_cancels_no_call() {
+    let rig = Rig::with(spec("jobs", &[])).await;
+    rig.publish("jobs", [1]).await;
+    let call = rig.call().await;
+    rig.faults.lock().leases_lost = true;
+    sleep(HOUR / 2).await;
+    assert!(!call.is_cancelled());
+    assert_eq!(rig.metric(&["pillion_lost_leases_total"]), 1.0);
+    call.succeed();
+    assert_eq!(rig.backlog("jobs").await, (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_written_timeout_ends_a_call() {
+    let rig = Rig::under("timeouts: {it: 30s}", spec("jobs", &[("expectedDuration", "1s")])).await;
+    rig.publish("jobs", [1]).await;
+    let call = rig.call().await;
+    sleep(29 * SECOND).await;
+    assert!(!call.is_cancelled());
+    assert_eq!(rig.call().await.attempt, 2);
+    assert!(call.is_cancelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_running_calls_and_hands_back_the_rest() {
+    let rig = Rig::with(spec("jobs", &[("maxConcurrency", "2"), ("maxAttempts", "1")])).await;
+    rig.publish("jobs", 0..5).await;
+    let (first, second) = (rig.call().await, rig.call().await);
+    let engine = rig.engine.clone();
+    let mut drain = tokio::spawn(async move { engine.drain().await });
+    rig.expect_no_call().await;
+    assert!((&mut drain).now_or_never().is_none());
+    rig.publish("jobs", [5]).await;
+    first.succeed();
+    // The app may be failing because it is stopping too.
+    second.fail(500, None);
+    drain.await.unwrap();
+    assert_eq!(rig.backlog("jobs").await, (5, 0));
+    assert_eq!(rig.letters("jobs", Queue::Dead).await, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_or_removed_subscription_lets_its_call_end() {
+    let rig = Rig::with(spec("jobs", &[("maxConcurrency", "1")])).await;
+    rig.publish("jobs", 0..2).await;
+    let first = rig.call().await;
+    rig.declare([spec("jobs", &[("maxConcurrency", "1"), ("maxAttempts", "3")])]).await;
+    // The running call still counts against the limit.
+    rig.expect_no_call().await;
+    first.succeed();
+    let second = rig.call().await;
+    rig.declare([]).await;
+    rig.expect_no_call().await;
+    assert_eq!((second.number, second.is_cancelled()), (1, false));
+    second.succeed();
+    assert_eq!(rig.backlog("jobs").await, (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_absent_app_pauses_fetching_and_costs_no_attempt() {
+    let rig = Rig::with(spec("jobs", &[("maxAttempts", "1")])).await;
+    rig.publish("jobs", [0]).await;
+    let refused = rig.call().await;
+    rig.app.present.send_replace(false);
+    refused.answer(pillion_engine::Answer::NotDelivered);
+    rig.publish("jobs", [1]).await;
+    rig.expect_no_call().await;
+    assert_eq!(rig.backlog("jobs").await, (2, 0));
+    rig.app.present.send_replace(true);
+    assert_eq!(
+        rig.calls_until_quiet(SECOND).await.iter().map(|call| (call.number, call.attempt)).collect::<Vec<_>>(),
+        [(0, 1), (1, 1)]
+    );
+}
