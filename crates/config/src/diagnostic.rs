@@ -61,6 +61,11 @@ impl Diagnostic {
         Self { severity, cause, place, remedy, example: Box::default() }
     }
 
+    /// A failed export leaves one, and whatever it was to hold is missing without another sign.
+    pub(crate) fn empty_file(file: &Path) -> Self {
+        Self::new(Severity::Warning, "this file is empty", Some(Place::whole(file)), "restore or remove it")
+    }
+
     /// Cause, place and remedy on one line, for a log.
     pub fn to_line(&self) -> String {
         let place = self.place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();

@@ -160,6 +160,9 @@ impl Scan {
             self.damage.files.insert(file.clone());
             String::new()
         });
+        if text.trim().is_empty() && !self.damage.files.contains(file) {
+            self.diagnostics.push(Diagnostic::empty_file(&file.path));
+        }
         for parsed in yaml::documents(&file.path, &text) {
             match parsed {
                 Ok(node) => self.identify(file, node, name),

@@ -29,6 +29,10 @@ impl<'a> Component<'a> {
             if !seen.insert(name.to_lowercase()) {
                 at.warn(format!("option {name} is repeated; the last one counts"), "keep one");
             }
+            let has_reference = ["secretKeyRef", "envRef", "secretRef"].iter().any(|key| entry.get(key).is_written());
+            if !has_reference && at.node().is_some_and(|entry| entry.get("value").is_none()) {
+                at.warn(format!("option {name} has no value"), "give it a value or a reference, or remove it");
+            }
             let literal = entry.get("value").node();
             let value = match self.follow_reference(entry, around) {
                 Some(Ok(value)) => value,

@@ -119,6 +119,9 @@ fn parse(file: &Path, identity: &Identity, diagnostics: &mut Vec<Diagnostic>) ->
         diagnostics.push(Diagnostic::new(Severity::Fatal, cause, Some(Place::whole(file)), remedy));
     });
     let text = variables::expand(&text.ok()?, file, identity, diagnostics);
+    if text.trim().is_empty() {
+        diagnostics.push(Diagnostic::empty_file(file));
+    }
     let is_other_kind = |node: &Node| {
         node.get("kind").and_then(Node::text).is_some_and(|kind| !kind.eq_ignore_ascii_case("Configuration"))
     };

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::node::{Entry, Mark, Node, Value};
+use super::parse::NO_BREAK_SPACE;
 use crate::diagnostic::{closest, suggest};
 use crate::{Diagnostic, Place, Severity};
 
@@ -137,7 +138,9 @@ impl<'a> Field<'a> {
 
     fn map(self) -> &'a [Entry] {
         let Some(node) = self.node() else { return &[] };
-        if !matches!(node.value, Value::Map(_)) {
+        if node.text().is_some_and(|text| text.contains(NO_BREAK_SPACE)) {
+            self.fail(format!("{} has a no-break space", self.name), "replace each with a plain space");
+        } else if !matches!(node.value, Value::Map(_)) {
             self.expect("a mapping, with `key: value` on each line");
         }
         node.entries()

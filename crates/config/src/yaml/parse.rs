@@ -20,11 +20,32 @@ pub(crate) fn documents(file: &Path, text: &str) -> Vec<Result<Node, Diagnostic>
         let mut builder = Builder { lines_before, aliased: &mut aliased, open: Vec::new(), anchors: HashMap::new() };
         if let Err((mark, cause)) = builder.read(part, &mut documents) {
             let remedy = "check the indentation (spaces, not tabs), and quote values that hold : # { [ * & or !";
+            let (mark, cause, remedy) = pasting_slip(part, lines_before, mark).unwrap_or((mark, &cause, remedy));
             let cause = format!("invalid YAML: {cause}");
             documents.push(Err(Diagnostic::new(Severity::Error, cause, Some(mark.place(file)), remedy)));
         }
     }
     documents
+}
+
+pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
+
+/// What pasting leaves behind, at or before the place where parsing failed. It is hard to see, and the parser's own
+/// message is about its effect.
+fn pasting_slip(part: &str, lines_before: usize, failure: Mark) -> Option<(Mark, &'static str, &'static str)> {
+    (lines_before + 1..=failure.line).zip(part.lines()).find_map(|(line, text)| {
+        let indent = &text[..text.len() - text.trim_start().len()];
+        let (cause, remedy) = if text.starts_with("```") {
+            ("this line is a Markdown code fence", "remove it, and the one that closes it")
+        } else if indent.contains(NO_BREAK_SPACE) || text.contains(":\u{a0}") || text.contains("-\u{a0}") {
+            ("this line has a no-break space", "replace each with a plain space")
+        } else if indent.contains('\t') && line == failure.line {
+            ("this line is indented with a tab", "indent with spaces")
+        } else {
+            return None;
+        };
+        Some((Mark { line, column: 1 }, cause, remedy))
+    })
 }
 
 /// Cuts before each `---`, and tells how many lines come before each part.

@@ -87,6 +87,25 @@ fn reports_all_slips_at_once_with_what_was_meant() {
 }
 
 #[test]
+fn names_what_pasting_or_a_failed_export_leaves() {
+    let clean = memory("bus", &[]);
+    for (content, severity, cause) in [
+        (format!("```yaml\n{clean}```"), Error, "Markdown code fence"),
+        (clean.replace("type: ", "type:\u{a0}"), Error, "this line has a no-break space"),
+        (clean.replace("  type", "\ttype"), Error, "indented with a tab"),
+        (
+            "inboundPolicy:\n  timeoutPolicy:\n    responseTimeoutInSeconds:\u{a0}5\n---\n".to_owned() + &clean,
+            Error,
+            "no-break",
+        ),
+        (redis(&["redisPassword, secretRef: "]), Warning, "option redisPassword has no value"),
+        (" \n".into(), Warning, "this file is empty"),
+    ] {
+        assert_reports(&Folder::of(&[&content]).load().diagnostics, &[(severity, cause)]);
+    }
+}
+
+#[test]
 fn a_missing_folder_is_fatal() {
     let mut folder = Folder::new();
     folder.sources.resource_paths.push(folder.path("absent"));
