@@ -131,6 +131,14 @@ pub trait Broker: Send + Sync {
     /// and changes nothing that exists.
     async fn provision(&self, group: &Group) -> Result<(), BrokerError>;
 
+    /// As [`Self::provision`], but an object that differs from the options and cannot be changed in place
+    /// is made anew, with its messages. `for_daprd` makes it what daprd declares with these options.
+    /// After an interruption nothing is lost, and it can be run again. Returns a line for each change,
+    /// and for each difference that remains.
+    async fn recreate(&self, group: &Group, _for_daprd: bool) -> Result<Vec<String>, BrokerError> {
+        self.provision(group).await.map(|()| Vec::new())
+    }
+
     /// What an operator should know about this group at the broker: a right that is missing, or an
     /// object that differs from the options. Each finding gives the cause and the remedy. Changes nothing.
     async fn findings(&self, _group: &Group) -> Result<Vec<String>, BrokerError> {
