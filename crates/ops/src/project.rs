@@ -59,15 +59,21 @@ impl Project {
                 }
             }
             Inputs::Shared(sources) => {
-                let load = |id: &str| {
+                let identity_of = |id: &str| {
                     let mut identity = Identity::from_env(id);
                     // A command runs outside the pods that the files are for.
                     identity.pod_name.get_or_insert_with(|| "pod".into());
-                    Loader::new(sources.clone(), identity, drivers).load()
+                    identity
                 };
-                project.whole = app_id.is_none().then(|| load(""));
-                let named = project.whole.iter().flat_map(|whole| whole.app_ids.keys()).map(String::as_str);
-                project.apps = named.chain(app_id).map(|id| App { resources: load(id), listens: None }).collect();
+                let apps = match app_id {
+                    Some(id) => vec![Loader::new(sources, identity_of(id), drivers).load()],
+                    None => {
+                        let (whole, apps) = Loader::load_for_all(&sources, identity_of, drivers);
+                        project.whole = Some(whole);
+                        apps
+                    }
+                };
+                project.apps = apps.into_iter().map(|resources| App { resources, listens: None }).collect();
             }
         }
         project

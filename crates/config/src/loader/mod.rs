@@ -72,24 +72,42 @@ impl Loader {
 
     /// Only the first reading can be fatal: after it there is a last good version to go on with.
     pub fn load(&mut self) -> Resources {
-        let Scan { mut documents, mut diagnostics, damage } = Scan::of(&self.sources);
+        self.read(&Scan::of(&self.sources))
+    }
+
+    /// The files as a whole, then as each app that their scopes name sees them. They are parsed once.
+    pub fn load_for_all(
+        sources: &Sources,
+        identity_of: impl Fn(&str) -> Identity,
+        drivers: Drivers,
+    ) -> (Resources, Vec<Resources>) {
+        let scan = Scan::of(sources);
+        let read = |app_id: &str| Self::new(sources.clone(), identity_of(app_id), drivers).read(&scan);
+        let whole = read("");
+        let apps = whole.app_ids.keys().filter(|id| !id.is_empty()).map(|id| read(id)).collect();
+        (whole, apps)
+    }
+
+    fn read(&mut self, Scan { documents, diagnostics, damage }: &Scan) -> Resources {
+        let mut diagnostics = diagnostics.clone();
         if let Some(configuration) = Configuration::load(&self.sources.config_files, &self.identity, &mut diagnostics) {
             self.configuration = configuration;
         }
-        documents.extend(self.default_pubsub(&documents, &damage));
+        let default = self.default_pubsub(documents, damage);
+        let documents = documents.iter().chain(&default);
         let resources = Resources {
             app_id: self.identity.app_id.clone(),
             configuration: self.configuration.clone(),
-            declared: documents.iter().filter(|document| document.kind == Kind::Component).map(declared).collect(),
+            declared: documents.clone().filter(|document| document.kind == Kind::Component).map(declared).collect(),
             app_ids: documents
-                .iter()
+                .clone()
                 .flat_map(|doc| doc.scopes.iter().map(|id| (id.to_owned(), doc.place())))
                 .collect(),
             diagnostics,
             ..Resources::default()
         };
-        let documents = documents.iter().filter(|document| document.is_for(&self.identity)).collect();
-        let mut pass = Pass { documents, damage: &damage, resources };
+        let documents = documents.filter(|document| document.is_for(&self.identity)).collect();
+        let mut pass = Pass { documents, damage, resources };
 
         self.load_components(&mut pass);
         self.load_policies(&mut pass);

@@ -1,4 +1,4 @@
-//! What only the brokers can tell. Nothing is created or changed.
+//! What only the brokers can tell. No queue is created or changed.
 
 use std::sync::Arc;
 
