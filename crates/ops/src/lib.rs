@@ -14,12 +14,12 @@ mod select;
 mod status;
 mod target;
 
-pub use check::{Checked, Finding, Outlook, check};
+pub use check::{Checked, Depth, Finding, Outlook, check};
 pub use dead::{Letter, Letters, Replayed, Shelf, list_dead, replay_all};
 pub use payload::Payload;
 pub use project::{Inputs, Project};
 pub use promises::Verdict;
-pub use provision::{Provisioned, provision};
+pub use provision::{Existing, Provisioned, provision};
 pub use select::{Selection, SelectionError};
 pub use status::{Counts, Status, status};
 pub use target::{Name, Target};

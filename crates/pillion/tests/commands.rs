@@ -230,6 +230,23 @@ async fn check_holds_the_resources_against_the_run_file() {
 }
 
 #[tokio::test]
+async fn check_for_daprd_tells_what_a_move_back_would_change_or_strand() {
+    let jobs = subscription("jobs", "worker", ", metadata: {maxAttempts: 3}");
+    let embedded = Folder::of(&[&component(PUBSUB, "pubsub.sqlite", ""), &jobs]);
+    embedded.run("check").await.exits(0).never_says("daprd");
+    embedded.run("check --for daprd").await.exits(1).says("daprd has no embedded broker");
+
+    let broker = TestBroker::redis().await;
+    let folder = Folder::of(&[&broker.component(PUBSUB), &jobs]);
+    folder.run("check --for daprd --live").await.exits(0).says("ignores maxAttempts").says("runs past 60 s");
+    park(&*broker.open(&pillion_redis::DESCRIPTOR), &group("worker", "jobs"), &[event(1), event(2)], "").await;
+    folder.run("check --for daprd --live").await.exits(1).says("strand its parked letters, now 2");
+    folder.run("provision --for daprd").await.exits(2).says("--recreate");
+    folder.run("provision --recreate --for daprd").await.exits(0);
+    assert_eq!(folder.json("status").await["subscriptions"][0]["parked"], 2);
+}
+
+#[tokio::test]
 async fn the_example_passes_check() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/model-pipeline");
     let output = Command::new(PILLION).args(["check", "-f", example]).output().unwrap();

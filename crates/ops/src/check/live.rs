@@ -7,12 +7,13 @@ use pillion_config::{Diagnostic, PubSub, Resources, Severity};
 use pillion_core::{BrokerError, ErrorKind, Queue};
 
 use super::{Running, running};
+use crate::status::unfinished;
 use crate::target::open;
 use crate::{Project, Target};
 
 const SEE_DRIVER: &str = "the broker's page in docs/brokers says more";
 
-pub(super) async fn ask_brokers(project: &Project) -> Vec<(&str, Diagnostic)> {
+pub(super) async fn ask_brokers(project: &Project, for_daprd: bool) -> Vec<(&str, Diagnostic)> {
     let running = running(project);
     let components = project.readings().flat_map(|resources| {
         // Options that are filled in with an app's id mean nothing without one.
@@ -23,7 +24,7 @@ pub(super) async fn ask_brokers(project: &Project) -> Vec<(&str, Diagnostic)> {
     });
     let unreachable: Vec<_> = join_all(components.map(ping)).await.into_iter().flatten().collect();
     let reachable = running.iter().filter(|it| !unreachable.iter().any(|(name, ..)| *name == it.pubsub.name));
-    let refusals = join_all(reachable.map(look_at)).await.into_iter().flatten();
+    let refusals = join_all(reachable.map(|running| look_at(running, for_daprd))).await.into_iter().flatten();
     unreachable.iter().map(|(_, app, diagnostic)| (*app, diagnostic.clone())).chain(refusals).collect()
 }
 
@@ -34,19 +35,25 @@ async fn ping<'a>((resources, pubsub): (&'a Resources, &'a Arc<PubSub>)) -> Opti
     Some((&pubsub.name, &resources.app_id, diagnostic))
 }
 
-async fn look_at<'a>(&Running { resources, pubsub, subscription }: &Running<'a>) -> Vec<(&'a str, Diagnostic)> {
+async fn look_at<'a>(
+    &Running { resources, pubsub, subscription }: &Running<'a>,
+    for_daprd: bool,
+) -> Vec<(&'a str, Diagnostic)> {
     let target = Target::new(&resources.app_id, pubsub, subscription);
     let is_known = !resources.app_id.is_empty() || !pubsub.depends_on_app;
     let Some(broker) = target.broker().ok().filter(|_| is_known) else { return Vec::new() };
     let asked = async {
-        broker.backlog(&target.group, Queue::Live).await?;
-        broker.findings(&target.group).await
+        let parked = unfinished(broker.backlog(&target.group, Queue::Dead).await?);
+        let findings = broker.findings(&target.group).await?.into_iter();
+        let mut found: Vec<_> = findings.map(|cause| (Severity::Warning, cause, SEE_DRIVER)).collect();
+        if for_daprd && parked > 0 {
+            let cause = format!("a move to daprd would strand its parked letters, now {parked}");
+            found.push((Severity::Error, cause, "run `pillion dead replay --all`, and let them finish"));
+        }
+        broker.backlog(&target.group, Queue::Live).await.map(|_| found)
     };
-    let found = match asked.await {
-        Ok(findings) => findings.into_iter().map(|cause| (Severity::Warning, cause, SEE_DRIVER.to_owned())).collect(),
-        Err(error) => vec![(Severity::Error, error.to_string(), remedy(&error).to_owned())],
-    };
-    let diagnostic = |(severity, cause, remedy): (_, String, String)| {
+    let found = asked.await.unwrap_or_else(|error| vec![(Severity::Error, error.to_string(), remedy(&error))]);
+    let diagnostic = |(severity, cause, remedy): (_, String, &str)| {
         let cause = format!("subscription {:?}: {cause}", subscription.name);
         (&*resources.app_id, Diagnostic::new(severity, cause, subscription.place.clone(), remedy))
     };

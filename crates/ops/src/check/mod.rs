@@ -3,6 +3,7 @@
 mod advice;
 mod finding;
 mod live;
+mod move_back;
 
 use std::sync::Arc;
 
@@ -36,13 +37,25 @@ pub struct Outlook {
     pub promises: Vec<Verdict>,
 }
 
-/// `earlier` is what was found before the project was loaded, in its run file. `live` also asks the brokers.
-pub async fn check(project: &Project, earlier: Vec<Diagnostic>, live: bool) -> Checked {
+/// What a check does beyond reading the files.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Depth {
+    /// Ask the brokers.
+    pub live: bool,
+    /// List what a move back to daprd would change or strand.
+    pub for_daprd: bool,
+}
+
+/// `earlier` is what was found before the project was loaded, in its run file.
+pub async fn check(project: &Project, earlier: Vec<Diagnostic>, depth: Depth) -> Checked {
     let mut found: Vec<_> = earlier.into_iter().map(|diagnostic| ("", diagnostic)).collect();
     found.extend(project.diagnostics().map(|(app, diagnostic)| (app, diagnostic.clone())));
     found.extend(advice::on(project));
-    if live {
-        found.extend(live::ask_brokers(project).await);
+    if depth.for_daprd {
+        found.extend(move_back::changes(project));
+    }
+    if depth.live {
+        found.extend(live::ask_brokers(project, depth.for_daprd).await);
     }
     Checked::new(Finding::merge(found, project.apps.len()), outlooks(project))
 }

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use pillion_ops::{Checked, Outlook};
+use pillion_ops::{Checked, Depth, Outlook};
 
-use super::exit_code;
 use super::files::FileArgs;
 use super::print::{self, Page, counted};
+use super::{Peer, exit_code};
 
 #[derive(Args)]
 #[command(after_help = "Exits with 1 if there is an error.
@@ -20,6 +20,9 @@ pub struct CheckArgs {
     /// Also ask the brokers
     #[arg(long)]
     live: bool,
+    /// Also list what a move back to daprd would change or strand
+    #[arg(long = "for", value_name = "SIDECAR")]
+    peer: Option<Peer>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,8 +32,9 @@ pub struct CheckArgs {
 
 impl CheckArgs {
     pub async fn execute(self) -> Result<ExitCode> {
+        let depth = Depth { live: self.live, for_daprd: self.peer.is_some() };
         let checked = match self.files.load()? {
-            (Some(project), in_run_file) => pillion_ops::check(&project, in_run_file, self.live).await,
+            (Some(project), in_run_file) => pillion_ops::check(&project, in_run_file, depth).await,
             (None, in_run_file) => Checked::of_failure(in_run_file),
         };
         if self.json {

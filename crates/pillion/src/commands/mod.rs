@@ -14,6 +14,12 @@ pub use dead::DeadCommand;
 pub use provision::ProvisionArgs;
 pub use status::StatusArgs;
 
+/// The value of `--for`: the sidecar that the user means to move to.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Peer {
+    Daprd,
+}
+
 fn exit_code(succeeded: bool) -> ExitCode {
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
