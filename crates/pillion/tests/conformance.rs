@@ -1,8 +1,10 @@
 //! Every driver runs the one conformance suite.
 
+use std::time::Duration;
+
 use pillion_core::{Descriptor, Promise};
 use pillion_testkit::conformance::Subject;
-use pillion_testkit::{TestBroker, conformance_suite};
+use pillion_testkit::{TestBroker, conformance_suite, mixed_fleet_suite};
 
 fn subject(driver: &'static Descriptor, broker: TestBroker) -> Subject {
     Subject { driver, broker, binary: env!("CARGO_BIN_EXE_pillion") }
@@ -12,6 +14,7 @@ mod redis {
     use super::*;
 
     conformance_suite!(subject(&pillion_redis::DESCRIPTOR, TestBroker::redis().await));
+    mixed_fleet_suite!(TestBroker::redis().await.with_lease(Duration::from_secs(5)));
 }
 
 mod sqlite {

@@ -66,6 +66,11 @@ pub trait Backend: Any + Send + Sync {
         true
     }
 
+    /// The process whose CPU time a benchmark shows.
+    fn server_pid(&self) -> Option<u32> {
+        None
+    }
+
     /// Kills the server, or makes an unused embedded broker unreachable.
     fn go_down(&mut self);
 

@@ -76,6 +76,10 @@ impl Backend for RedisServer {
         vec![("processingTimeout", duration::format(lease))]
     }
 
+    fn server_pid(&self) -> Option<u32> {
+        Some(self.process.id())
+    }
+
     fn go_down(&mut self) {
         self.process.kill();
     }
