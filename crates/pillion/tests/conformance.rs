@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use pillion_core::{Descriptor, Promise};
 use pillion_testkit::conformance::Subject;
-use pillion_testkit::{TestBroker, conformance_suite, mixed_fleet_suite};
+use pillion_testkit::redis_fleets::{RedisCluster, RedisSentinel};
+use pillion_testkit::{TestBroker, assert_options_documented, conformance_suite, mixed_fleet_suite};
 
 fn subject(driver: &'static Descriptor, broker: TestBroker) -> Subject {
     Subject { driver, broker, binary: env!("CARGO_BIN_EXE_pillion") }
@@ -17,6 +18,22 @@ mod redis {
     mixed_fleet_suite!(TestBroker::redis().await.with_lease(Duration::from_secs(5)));
 }
 
+mod redis_sentinel_with_tls {
+    use super::*;
+
+    conformance_suite!(subject(&pillion_redis::DESCRIPTOR, TestBroker::on(RedisSentinel::start().await)));
+}
+
+mod redis_cluster {
+    use super::*;
+
+    conformance_suite!(|needs| subject(
+        &pillion_redis::DESCRIPTOR,
+        TestBroker::on(RedisCluster::for_case(needs).await)
+    ));
+    mixed_fleet_suite!(TestBroker::on(RedisCluster::start().await).with_lease(Duration::from_secs(5)));
+}
+
 mod sqlite {
     use super::*;
 
@@ -27,6 +44,11 @@ mod in_memory {
     use super::*;
 
     conformance_suite!(subject(&pillion_memory::DESCRIPTOR, TestBroker::in_memory()));
+}
+
+#[test]
+fn the_embedded_brokers_options_are_documented() {
+    assert_options_documented(&pillion_sqlite::DESCRIPTOR, include_str!("../../../docs/brokers/sqlite.md"));
 }
 
 /// A new caveat waives cases, so it must not go unnoticed.

@@ -33,6 +33,7 @@ mod ports;
 mod process;
 mod proxy;
 pub mod rabbitmq;
+pub mod redis_fleets;
 mod redis_server;
 mod sidecar;
 mod wait;

@@ -16,6 +16,7 @@ use crate::{Sidecar, Signal, TestApp, TestBroker, eventually, free_port, scratch
 
 const WORKER: &str = "worker";
 const LANES: usize = 4;
+const SETTLING: Duration = Duration::from_secs(1);
 /// `nameformat` keeps daprd from announcing itself by mDNS.
 const CONFIGURATION: &str = "apiVersion: dapr.io/v1alpha1\nkind: Configuration\nmetadata: {name: fleet}\nspec: \
                              {nameResolution: {component: nameformat, configuration: {format: '{appid}.localhost'}}}\n";
@@ -96,7 +97,7 @@ impl Fleet {
         let calls = || Vec::from_iter(replicas.iter().flat_map(|replica| replica.handled.borrow().numbers.clone()));
         let published = BTreeSet::from_iter(0..self.next_number.get());
         eventually("every message", async || BTreeSet::from_iter(calls()) == published).await;
-        sleep(Duration::from_secs(1)).await;
+        sleep(SETTLING).await;
         calls().len() - published.len()
     }
 }
@@ -147,15 +148,17 @@ pub async fn a_rolling_swap_loses_nothing(fleet: Fleet, from: Side, to: Side) {
         let mut new = Vec::new();
         for replica in &old {
             new.push(fleet.start(to, WORKER).await);
+            sleep(SETTLING).await;
             replica.sidecar.signal(Signal::TERM);
             replica.sidecar.exited().await;
+            sleep(SETTLING).await;
         }
         swapped.set(true);
         new
     };
     let load = async {
         while !swapped.get() {
-            fleet.publish(&publisher, 4).await;
+            fleet.publish(&publisher, 8).await;
             sleep(Duration::from_millis(20)).await;
         }
     };

@@ -23,8 +23,14 @@ impl RedisServer {
 
     /// `arguments` come last on the command line, so they override ours.
     pub async fn start_with(arguments: &[&str]) -> Self {
+        Self::start_with_file("", arguments).await
+    }
+
+    /// With a configuration file, which a sentinel keeps its state in.
+    pub(crate) async fn start_with_file(configuration: &str, arguments: &[&str]) -> Self {
         let (port, data) = (free_port(), scratch_folder());
-        let ours = format!("--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always");
+        std::fs::write(data.path().join("redis.conf"), configuration).expect("a configuration file");
+        let ours = format!("redis.conf --bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always");
         let arguments: Vec<_> = ours.split(' ').chain(["--save", ""]).chain(arguments.iter().copied()).collect();
         let arguments: Vec<_> = arguments.into_iter().map(String::from).collect();
         Self { process: launch(&arguments, &data).await, port, arguments, data }
@@ -73,7 +79,7 @@ impl Backend for RedisServer {
     }
 
     fn lease_settings(&self, lease: Duration) -> Settings {
-        vec![("processingTimeout", duration::format(lease))]
+        lease_settings(lease)
     }
 
     fn server_pid(&self) -> Option<u32> {
@@ -93,8 +99,13 @@ impl Backend for RedisServer {
     }
 }
 
+pub(crate) fn lease_settings(lease: Duration) -> Settings {
+    vec![("processingTimeout", duration::format(lease))]
+}
+
 async fn launch(arguments: &[String], data: &TempDir) -> Process {
     let process = Process::spawn_server("redis-server", Command::new("redis-server").args(arguments).current_dir(data));
-    process.logged("Ready to accept connections").await;
+    let is_sentinel = arguments.iter().any(|argument| argument == "--sentinel");
+    process.logged(if is_sentinel { "+monitor" } else { "Ready to accept connections" }).await;
     process
 }

@@ -1,4 +1,4 @@
-//! The broker contract on one Redis server.
+//! The broker contract on Redis.
 
 use std::sync::Arc;
 
@@ -6,31 +6,33 @@ use async_trait::async_trait;
 use pillion_core::{Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored};
 
 use crate::consumer::RedisConsumer;
-use crate::link::Link;
+use crate::locator::Locator;
 use crate::publisher::Publisher;
+use crate::router::Router;
 use crate::settings::{Leases, Settings};
 use crate::streams::Streams;
 use crate::sweeper::Sweeper;
-use crate::{errors, peek};
+use crate::{errors, findings, peek};
 
 pub struct RedisBroker {
     profile: Profile,
     leases: Leases,
+    trims_finished: bool,
     publisher: Publisher,
     /// Carries every command but publishes and blocking reads.
-    link: Arc<Link>,
+    router: Arc<Router>,
     sweeper: Sweeper,
 }
 
 impl RedisBroker {
-    pub fn new(Settings { server, leases, trim, profile }: Settings) -> Self {
-        let server = Arc::new(server);
-        let publisher = Publisher::new(server.clone(), trim);
-        Self { profile, leases, publisher, link: Arc::new(Link::new(server)), sweeper: Sweeper::default() }
+    pub fn new(Settings { topology, leases, trim, trims_finished, profile }: Settings) -> Self {
+        let locator = Arc::new(Locator::new(topology));
+        let publisher = Publisher::new(Router::new(locator.clone()), trim);
+        Self { profile, leases, trims_finished, publisher, router: Router::new(locator), sweeper: Sweeper::default() }
     }
 
     fn streams(&self, group: &Group, queue: Queue) -> Streams {
-        Streams::new(self.link.clone(), self.leases, group, queue)
+        Streams::new(&self.router, self.leases, group, queue)
     }
 
     /// Creates the queue's streams, or only the topic's if the user may touch no others.
@@ -62,10 +64,15 @@ impl Broker for RedisBroker {
         format!("stream {:?}, group {:?}", group.topic, group.consumer_id)
     }
 
+    async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
+        findings::of_server(&self.router.to(&group.topic)).await
+    }
+
     async fn ping(&self) -> Result<(), BrokerError> {
-        match self.link.send(&redis::cmd("PING")).await? {
+        let route = self.router.to("");
+        match route.send(&redis::cmd("PING")).await? {
             reply if errors::has_code(&reply, "NOPERM") => Ok(()),
-            reply => self.link.decode(reply),
+            reply => route.decode(reply),
         }
     }
 
@@ -83,7 +90,7 @@ impl Broker for RedisBroker {
         }
         let streams = self.create(group, queue).await?;
         streams.check_support().await?;
-        let consumer = RedisConsumer::new(streams);
+        let consumer = RedisConsumer::new(streams, self.trims_finished && queue == Queue::Live);
         self.sweeper.watch(&consumer);
         Ok(consumer)
     }

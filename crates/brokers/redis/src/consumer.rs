@@ -23,6 +23,7 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 
 pub struct RedisConsumer {
     streams: Streams,
+    trims_finished: bool,
     fetching: Mutex<Fetching>,
     /// Marked as changed when there may be entries to take ahead of new ones.
     freed: watch::Sender<()>,
@@ -38,10 +39,16 @@ struct Fetching {
 }
 
 impl RedisConsumer {
-    pub fn new(streams: Streams) -> Arc<Self> {
+    pub fn new(streams: Streams, trims_finished: bool) -> Arc<Self> {
         let (sender, freed) = watch::channel(());
         let fetching = Fetching { reader: Reader::default(), freed, accepted: Default::default(), take_first: true };
-        Arc::new(Self { streams, fetching: Mutex::new(fetching), freed: sender, closed: AtomicBool::new(false) })
+        Arc::new(Self {
+            streams,
+            trims_finished,
+            fetching: Mutex::new(fetching),
+            freed: sender,
+            closed: AtomicBool::new(false),
+        })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -52,7 +59,7 @@ impl RedisConsumer {
         if self.streams.sweep(tidy).await? {
             self.freed.send_replace(());
         }
-        Ok(())
+        if self.trims_finished { self.streams.trim_finished().await } else { Ok(()) }
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the server's replies mean for a caller.
 
+use std::fmt::Display;
 use std::io;
 
 use pillion_core::{BrokerError, ErrorKind};
 use redis::{FromRedisValue, ServerError, Value};
 
-use crate::session::Server;
+use crate::server::Server;
 
 /// The error reply in `reply`, if it is one.
 pub fn refusal(reply: &Value) -> Option<&ServerError> {
@@ -26,7 +27,7 @@ pub fn is_missing(reply: &Value) -> bool {
 }
 
 /// The reply as a `T`, or the error that it stands for.
-pub fn decode<T: FromRedisValue>(server: &Server, reply: Value) -> Result<T, BrokerError> {
+pub fn decode<T: FromRedisValue>(server: &impl Display, reply: Value) -> Result<T, BrokerError> {
     match reply {
         Value::ServerError(error) => Err(refused(server, &error)),
         // The library's own text would quote the reply, and with it users' messages.
@@ -34,20 +35,23 @@ pub fn decode<T: FromRedisValue>(server: &Server, reply: Value) -> Result<T, Bro
     }
 }
 
-pub fn unexpected(server: &Server) -> BrokerError {
+pub fn unexpected(server: &impl Display) -> BrokerError {
     BrokerError::unavailable(format!("{server} sent a reply of an unexpected shape"))
 }
 
-pub fn refused(server: &Server, error: &ServerError) -> BrokerError {
+pub fn refused(server: &impl Display, error: &ServerError) -> BrokerError {
     let detail = error.details().unwrap_or_default();
     let (kind, remedy) = match error.code() {
-        "NOAUTH" | "WRONGPASS" => (ErrorKind::Denied, "; check redisUsername and redisPassword"),
+        "NOAUTH" | "WRONGPASS" => {
+            (ErrorKind::Denied, "; check redisUsername and redisPassword, or those for sentinels")
+        }
         "NOPERM" | "DENIED" => (ErrorKind::Denied, ""),
         // An ACL refusal inside a script has no code of its own.
         "ERR" if detail.contains("executing the script") || detail.contains("ACL failure") => (ErrorKind::Denied, ""),
         "ERR" if detail.starts_with("max number of clients") => (ErrorKind::Unavailable, ""),
         "ERR" if detail.starts_with("DB index") => (ErrorKind::Rejected, "; check redisDB"),
-        "MOVED" | "ASK" | "CROSSSLOT" => (ErrorKind::Rejected, "; Redis Cluster is not supported"),
+        "MOVED" => (ErrorKind::Rejected, "; it is a node of a cluster, so write redisType: cluster"),
+        "CROSSSLOT" => (ErrorKind::Rejected, ""),
         "WRONGTYPE" => (ErrorKind::Rejected, "; a key with the topic's name exists and is not a stream"),
         "ERR" => (ErrorKind::Rejected, ""),
         // LOADING, READONLY, BUSY, OOM, MISCONF, MASTERDOWN and the like are states that pass.
@@ -62,7 +66,7 @@ pub fn sign_in_refused(server: &Server, error: &ServerError) -> BrokerError {
         return BrokerError::unavailable(format!("{server} takes no new connection now ({})", error.code()));
     }
     let cause = if error.code() == "WRONGPASS" { "they are wrong" } else { "it may have no password set" };
-    BrokerError::denied(format!("{server} refused redisUsername and redisPassword: {cause}"))
+    BrokerError::denied(format!("{server} refused {}: {cause}", server.access.options))
 }
 
 pub fn unreachable(server: &Server, error: &io::Error) -> BrokerError {

@@ -4,17 +4,22 @@ mod broker;
 mod consumer;
 mod entry;
 mod errors;
+mod findings;
 mod keys;
 mod link;
+mod locator;
 mod options;
 mod peek;
 mod publisher;
 mod reader;
+mod router;
+mod server;
 mod session;
 mod settings;
 mod streams;
 mod sweeper;
 mod tls;
+mod topology;
 
 use std::sync::Arc;
 

@@ -1,20 +1,20 @@
 //! A shared, pipelined connection that is dialled on first use and again after it breaks.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use pillion_core::BrokerError;
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, FromRedisValue, Pipeline, Value};
+use redis::{Cmd, Pipeline, Value};
 use tokio::sync::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::errors;
-use crate::session::{Server, Session, Watch};
+use crate::server::Server;
+use crate::session::{Session, Watch};
 
 pub struct Link {
-    pub server: Arc<Server>,
+    pub server: Server,
     /// The lock is fair, so commands that waited for a connection leave in the order in which they came.
     state: Mutex<State>,
     failed_dials: AtomicU64,
@@ -29,16 +29,8 @@ struct State {
 }
 
 impl Link {
-    pub fn new(server: Arc<Server>) -> Self {
+    pub fn new(server: Server) -> Self {
         Self { server, state: Mutex::default(), failed_dials: AtomicU64::new(0) }
-    }
-
-    pub async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, BrokerError> {
-        self.decode(self.send(command).await?)
-    }
-
-    pub fn decode<T: FromRedisValue>(&self, reply: Value) -> Result<T, BrokerError> {
-        errors::decode(&self.server, reply)
     }
 
     /// The reply may be an error reply.

@@ -49,7 +49,7 @@ impl Stream<'_> {
         let Some(from) = after.next().filter(|_| limit > 0) else { return Ok(Vec::new()) };
         let mut range = redis::cmd("XRANGE");
         range.arg(self.key).arg(from).arg("+").arg("COUNT").arg(limit);
-        self.entries(self.streams.link.send(&range).await?)
+        self.entries(self.streams.route.send(&range).await?)
     }
 
     /// The group's pending entries, then those that it has not read.
@@ -65,7 +65,7 @@ impl Stream<'_> {
                 ranges.cmd("XRANGE").arg(self.key).arg(id).arg(id);
             }
             // The range of an entry that was trimmed away is empty.
-            for range in self.streams.link.send_all(&ranges).await? {
+            for range in self.streams.route.send_all(&ranges).await? {
                 found.extend(self.entries(range)?);
             }
         }
@@ -74,12 +74,12 @@ impl Stream<'_> {
     }
 
     async fn last_read(&self) -> Result<EntryId, BrokerError> {
-        let link = &self.streams.link;
-        let reply = link.send(redis::cmd("XINFO").arg("GROUPS").arg(self.key)).await?;
+        let route = &self.streams.route;
+        let reply = route.send(redis::cmd("XINFO").arg("GROUPS").arg(self.key)).await?;
         if errors::is_missing(&reply) {
             return Ok(EntryId::default());
         }
-        let groups: Vec<HashMap<String, Value>> = link.decode(reply)?;
+        let groups: Vec<HashMap<String, Value>> = route.decode(reply)?;
         let name = Value::BulkString(self.streams.group.clone().into_bytes());
         match groups.iter().find(|group| group.get("name") == Some(&name)) {
             Some(group) => self.id(group.get("last-delivered-id")),
@@ -90,7 +90,7 @@ impl Stream<'_> {
     async fn pending(&self, after: EntryId, until: EntryId, limit: usize) -> Result<Vec<EntryId>, BrokerError> {
         let mut list = redis::cmd("XPENDING");
         list.arg(self.key).arg(&self.streams.group).arg(after.next()).arg(until).arg(limit);
-        let pending: Vec<Vec<Value>> = self.streams.link.ask(&list).await?;
+        let pending: Vec<Vec<Value>> = self.streams.route.ask(&list).await?;
         pending.iter().map(|fields| self.id(fields.first())).collect()
     }
 
@@ -99,12 +99,12 @@ impl Stream<'_> {
             Some(Value::BulkString(id)) => EntryId::parse(id),
             _ => None,
         }
-        .ok_or_else(|| errors::unexpected(&self.streams.link.server))
+        .ok_or_else(|| self.streams.route.unexpected())
     }
 
     fn entries(&self, range: Value) -> Result<Vec<Entry>, BrokerError> {
-        let link = &self.streams.link;
-        let entries = link.decode::<Vec<Value>>(range)?.into_iter().map(|entry| Entry::read(self.key, entry));
-        entries.collect::<Option<_>>().ok_or_else(|| errors::unexpected(&link.server))
+        let route = &self.streams.route;
+        let entries = route.decode::<Vec<Value>>(range)?.into_iter().map(|entry| Entry::read(self.key, entry));
+        entries.collect::<Option<_>>().ok_or_else(|| route.unexpected())
     }
 }

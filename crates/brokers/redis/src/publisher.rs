@@ -8,41 +8,40 @@ use parking_lot::Mutex;
 use pillion_core::{BrokerError, Message, Stored};
 use redis::{Cmd, Value};
 
-use crate::link::Link;
-use crate::session::Server;
+use crate::entry;
+use crate::router::{Route, Router};
 use crate::settings::Trim;
-use crate::{entry, errors};
 
 const REMEMBERED_TOPICS: usize = 1024;
 
 pub struct Publisher {
     /// Its own, so that no renewal waits behind large messages.
-    link: Link,
+    router: Arc<Router>,
     trim: Option<Trim>,
     /// Topics that were seen to have a group. A publish to any other asks, in the same round trip.
     subscribed: Mutex<HashSet<String>>,
 }
 
 impl Publisher {
-    pub fn new(server: Arc<Server>, trim: Option<Trim>) -> Self {
-        Self { link: Link::new(server), trim, subscribed: Mutex::default() }
+    pub fn new(router: Arc<Router>, trim: Option<Trim>) -> Self {
+        Self { router, trim, subscribed: Mutex::default() }
     }
 
     pub async fn publish(&self, topic: &str, message: &Message) -> Result<Stored, BrokerError> {
-        let add = self.add_command(topic, message);
+        let (route, add) = (self.router.to(topic), self.add_command(topic, message));
         if self.subscribed.lock().contains(topic) {
-            return self.link.ask(&add).await.map(|()| Stored::Confirmed);
+            return route.ask(&add).await.map(|()| Stored::Confirmed);
         }
         // Boxed, so that the usual path carries a small future.
-        Box::pin(self.add_and_look_for_groups(topic, add)).await
+        Box::pin(self.add_and_look_for_groups(&route, topic, add)).await
     }
 
-    async fn add_and_look_for_groups(&self, topic: &str, add: Cmd) -> Result<Stored, BrokerError> {
+    async fn add_and_look_for_groups(&self, route: &Route, topic: &str, add: Cmd) -> Result<Stored, BrokerError> {
         let mut commands = redis::pipe();
         commands.add_command(add).cmd("XINFO").arg("GROUPS").arg(topic);
-        let replies = self.link.send_all(&commands).await?;
-        let [added, groups] = replies.try_into().map_err(|_| errors::unexpected(&self.link.server))?;
-        self.link.decode::<()>(added)?;
+        let replies = route.send_all(&commands).await?;
+        let [added, groups] = replies.try_into().map_err(|_| route.unexpected())?;
+        route.decode::<()>(added)?;
         if matches!(groups, Value::Array(groups) if groups.is_empty()) {
             return Ok(Stored::NoSubscription);
         }

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use crate::entry::{self, Entry, Source};
 use crate::errors;
+use crate::server::{Address, Server};
 use crate::session::{Session, Watch};
 use crate::streams::Streams;
 
@@ -16,7 +17,7 @@ const BLOCK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Reader {
-    session: Option<Session>,
+    session: Option<(Address, Session)>,
 }
 
 #[derive(Default)]
@@ -29,15 +30,11 @@ pub struct Read {
 impl Reader {
     /// Waits for up to `count` entries of each stream. If this fails or is dropped, call [`Self::hang_up`].
     pub async fn read(&mut self, streams: &Streams, count: usize) -> Result<Read, BrokerError> {
-        let server = &*streams.link.server;
-        let session = match self.session.take().filter(Session::is_open) {
-            Some(session) => self.session.insert(session),
-            None => self.session.insert(Box::pin(Session::open(server, Watch::Caller)).await?),
-        };
-        let reply = timeout(BLOCK + server.patience, session.connection.send_packed_command(&command(streams, count)))
-            .await
-            .map_err(|_| BrokerError::unavailable(format!("{server} did not answer a read in time")))?
-            .map_err(|error| errors::broken(server, &error))?;
+        let server = &streams.route.server().await?;
+        let reply = self.ask(server, &command(streams, count)).await.inspect_err(|_| streams.route.doubt())?;
+        if streams.route.redirection(&server.address, &reply).is_some_and(|redirection| redirection.moved) {
+            return Ok(Read::default());
+        }
         if errors::is_missing(&reply) {
             tracing::warn!(stream = streams.key(Source::Main), group = streams.group, "making a vanished group anew");
             return Box::pin(streams.create()).await.map(|()| Read::default());
@@ -49,9 +46,23 @@ impl Reader {
         }
     }
 
+    async fn ask(&mut self, server: &Server, read: &Cmd) -> Result<Value, BrokerError> {
+        let (_, session) = match self.session.take().filter(|(to, session)| *to == server.address && session.is_open())
+        {
+            Some(open) => self.session.insert(open),
+            None => {
+                self.session.insert((server.address.clone(), Box::pin(Session::open(server, Watch::Caller)).await?))
+            }
+        };
+        timeout(BLOCK + server.access.patience, session.connection.send_packed_command(read))
+            .await
+            .map_err(|_| BrokerError::unavailable(format!("{server} did not answer a read in time")))?
+            .map_err(|error| errors::broken(server, &error))
+    }
+
     /// Ends a blocked read. This is the only way to do so that needs no administrator's rights.
     pub async fn hang_up(&mut self) {
-        if let Some(session) = self.session.take() {
+        if let Some((_, session)) = self.session.take() {
             session.close().await;
         }
     }

@@ -1,6 +1,5 @@
 //! One connection to the server, from dialling to its end.
 
-use std::fmt;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,34 +12,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::errors;
-use crate::tls::Tls;
+use crate::server::Server;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Commands that wait for the socket. Further callers wait with their own, and take it along if they give up.
 const QUEUED_COMMANDS: usize = 256;
 /// How much is gathered for one write while more commands are ready.
 const WRITE_BYTES: usize = 128 * 1024;
-
-pub struct Server {
-    pub host: String,
-    pub port: u16,
-    pub tls: Option<Tls>,
-    pub username: Option<String>,
-    pub password: Option<String>,
-    pub database: u32,
-    pub dial_timeout: Duration,
-    /// How late an answer may be before the connection counts as dead.
-    pub patience: Duration,
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "Redis at [{}]:{}", self.host, self.port),
-            false => write!(f, "Redis at {}:{}", self.host, self.port),
-        }
-    }
-}
 
 /// Who notices that a connection has gone silent.
 #[derive(Clone, Copy)]
@@ -59,8 +37,8 @@ pub struct Session {
 
 impl Session {
     pub async fn open(server: &Server, watch: Watch) -> Result<Self, BrokerError> {
-        timeout(server.dial_timeout, Self::dial(server, watch)).await.unwrap_or_else(|_| {
-            let limit = duration::format(server.dial_timeout);
+        timeout(server.access.dial_timeout, Self::dial(server, watch)).await.unwrap_or_else(|_| {
+            let limit = duration::format(server.access.dial_timeout);
             Err(BrokerError::unavailable(format!("{server} did not answer within {limit} of being dialled")))
         })
     }
@@ -77,12 +55,14 @@ impl Session {
 
     async fn dial(server: &Server, watch: Watch) -> Result<Self, BrokerError> {
         let unreachable = |error| errors::unreachable(server, &error);
-        let socket = TcpStream::connect((server.host.as_str(), server.port)).await.map_err(unreachable)?;
+        let socket = TcpStream::connect((&*server.address.host, server.address.port)).await.map_err(unreachable)?;
         socket.set_nodelay(true).map_err(unreachable)?;
         // Or the kernel would go on sending, for minutes, commands whose callers were told that they failed.
         socket.set_zero_linger().map_err(unreachable)?;
-        let mut session = match &server.tls {
-            Some(tls) => Self::start(server, tls.secure(socket).await.map_err(unreachable)?, watch).await?,
+        let mut session = match &server.access.tls {
+            Some(tls) => {
+                Self::start(server, tls.secure(&server.address.host, socket).await.map_err(unreachable)?, watch).await?
+            }
             None => Self::start(server, socket, watch).await?,
         };
         session.sign_in(server).await?;
@@ -105,7 +85,8 @@ impl Session {
             Watch::Caller => tokio::spawn(traffic),
             Watch::Heartbeat => {
                 // A task of its own, so that the timer is not polled with every command.
-                let silence = AbortOnDropHandle::new(tokio::spawn(until_silent(connection.clone(), server.patience)));
+                let silence =
+                    AbortOnDropHandle::new(tokio::spawn(until_silent(connection.clone(), server.access.patience)));
                 tokio::spawn(futures_util::future::select(Box::pin(traffic), silence).map(drop))
             }
         };
@@ -114,21 +95,21 @@ impl Session {
 
     async fn sign_in(&mut self, server: &Server) -> Result<(), BrokerError> {
         let mut greeting = redis::pipe();
-        if let Some(password) = &server.password {
-            greeting.cmd("AUTH").arg(&server.username).arg(password);
+        if let Some(password) = &server.access.password {
+            greeting.cmd("AUTH").arg(&server.access.username).arg(password);
         }
-        if server.database != 0 {
-            greeting.cmd("SELECT").arg(server.database);
+        if server.access.database != 0 {
+            greeting.cmd("SELECT").arg(server.access.database);
         }
         // A server that wants a password says so here. To a large first command it only hangs up.
         greeting.cmd("PING");
         let replies = self.connection.send_packed_commands(&greeting, 0, greeting.len()).await.map_err(|_| {
-            let check = if server.tls.is_some() { "clientCert and clientKey" } else { "enableTLS" };
+            let check = if server.access.tls.is_some() { "clientCert and clientKey" } else { "enableTLS" };
             BrokerError::unavailable(format!("{server} hung up on a new connection; if that lasts, check {check}"))
         })?;
         let first_refusal = replies.iter().enumerate().find_map(|(at, reply)| Some((at, errors::refusal(reply)?)));
         match first_refusal {
-            Some((0, error)) if server.password.is_some() => Err(errors::sign_in_refused(server, error)),
+            Some((0, error)) if server.access.password.is_some() => Err(errors::sign_in_refused(server, error)),
             // The user need not have the right to PING.
             Some((at, error)) if at + 1 == replies.len() && error.code() == "NOPERM" => Ok(()),
             Some((_, error)) => Err(errors::refused(server, error)),

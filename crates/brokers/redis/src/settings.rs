@@ -1,14 +1,15 @@
 //! A component's options, checked and typed.
 
-use std::net::Ipv6Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_core::{Caveat, HandlerLimit, OptionError, OptionReader, Options, Profile, Promise, Support, duration};
 
 use crate::options::OPTIONS;
-use crate::session::Server;
+use crate::server::{Access, Address, parse_port, split_address};
 use crate::sweeper::SWEEP_EVERY;
 use crate::tls::Tls;
+use crate::topology::{Kind, Topology};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const LEASE: Duration = Duration::from_secs(10);
@@ -17,9 +18,10 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(300);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Settings {
-    pub server: Server,
+    pub topology: Topology,
     pub leases: Leases,
     pub trim: Option<Trim>,
+    pub trims_finished: bool,
     pub profile: Profile,
 }
 
@@ -40,9 +42,10 @@ impl Settings {
     pub fn read(options: &Options) -> Result<Self, Vec<OptionError>> {
         let mut reader = options.reader();
         refuse_unsupported(&mut reader);
-        let server = read_server(&mut reader);
+        let topology = read_topology(&mut reader);
         let leases = read_leases(&mut reader);
         let trim = read_trim(&mut reader);
+        let trims_finished = reader.flag("trimFinished") == Some(true);
         let calls = reader.parse("concurrency", "a whole number above 0", |text| text.parse().ok().filter(|&n| n > 0));
         reader.finish()?;
         let profile = Profile {
@@ -55,60 +58,60 @@ impl Settings {
             recovery: Some(leases.own + 2 * SWEEP_EVERY),
             caveats: trim.map(caveats).unwrap_or_default(),
         };
-        Ok(Self { server, leases, trim, profile })
+        Ok(Self { topology, leases, trim, trims_finished, profile })
     }
 }
 
 fn refuse_unsupported(reader: &mut OptionReader) {
     for option in OPTIONS.iter().filter(|option| option.support == Support::Refused) {
-        let turned_on = match option.name {
-            "redisType" => reader.text(option.name).is_some_and(|kind| kind.trim().eq_ignore_ascii_case("cluster")),
-            flag => reader.flag(flag) == Some(true),
-        };
-        if turned_on {
+        if reader.flag(option.name) == Some(true) {
             reader.refuse(option.name, format!("cannot be used as written. {}", option.meaning));
         }
     }
 }
 
-fn read_server(reader: &mut OptionReader) -> Server {
-    let expected = "one server as host or host:port, such as redis:6379 or [::1]:6379, with no scheme or password";
-    let (host, host_port) = reader.parse("redisHost", expected, split_address).unwrap_or(("localhost".into(), None));
+fn read_topology(reader: &mut OptionReader) -> Topology {
+    let tls = Tls::read(reader).map(Arc::new);
+    let database = reader.number("redisDB", "a database number, from 0").unwrap_or(0);
+    let dial_timeout = read_timeout(reader, "dialTimeout");
+    let patience = read_timeout(reader, "readTimeout").max(Duration::from_secs(1));
+    let access = |reader: &OptionReader, [username, password]: [&str; 2], options, database| {
+        let [username, password] = [username, password].map(|name| reader.text(name).map(str::to_owned));
+        Arc::new(Access { tls: tls.clone(), username, password, options, database, dial_timeout, patience })
+    };
+    let kind = if reader.flag("failover") == Some(true) {
+        let primary = reader.text("sentinelMasterName").unwrap_or_default().trim().to_owned();
+        if primary.is_empty() {
+            reader.refuse("failover", "needs sentinelMasterName too");
+        }
+        let options = "sentinelUsername and sentinelPassword";
+        Kind::Sentinel { primary, access: access(reader, ["sentinelUsername", "sentinelPassword"], options, 0) }
+    } else if reader.text("redisType").is_some_and(|kind| kind.trim().eq_ignore_ascii_case("cluster")) {
+        Kind::Cluster
+    } else {
+        Kind::Single
+    };
+    let seeds = read_seeds(reader);
+    if seeds.len() > 1 && matches!(kind, Kind::Single) {
+        reader.refuse("redisHost", "must be one server, unless redisType is cluster or failover is on");
+    }
+    let database = if matches!(kind, Kind::Cluster) { 0 } else { database };
+    let access = access(reader, ["redisUsername", "redisPassword"], "redisUsername and redisPassword", database);
+    Topology { kind, seeds, access }
+}
+
+fn read_seeds(reader: &mut OptionReader) -> Vec<Address> {
+    let expected = "host or host:port, such as redis:6379 or [::1]:6379, with no scheme or password";
+    let written = reader.parse("redisHost", expected, |list| {
+        let addresses = list.split(',').map(str::trim).filter(|address| !address.is_empty());
+        addresses.map(split_address).collect::<Option<Vec<_>>>().filter(|addresses| !addresses.is_empty())
+    });
+    let written = written.unwrap_or_else(|| vec![("localhost".into(), None)]);
     let port = reader.parse("redisPort", "a port from 1 to 65535", parse_port);
-    if host_port.zip(port).is_some_and(|(one, other)| one != other) {
+    if written.iter().any(|(_, own)| own.zip(port).is_some_and(|(one, other)| one != other)) {
         reader.refuse("redisPort", "must match the port in redisHost, or be left out");
     }
-    Server {
-        tls: Tls::read(reader, &host),
-        host,
-        port: host_port.or(port).unwrap_or(6379),
-        username: reader.text("redisUsername").map(str::to_owned),
-        password: reader.text("redisPassword").map(str::to_owned),
-        database: reader.number("redisDB", "a database number, from 0").unwrap_or(0),
-        dial_timeout: read_timeout(reader, "dialTimeout"),
-        patience: read_timeout(reader, "readTimeout").max(Duration::from_secs(1)),
-    }
-}
-
-fn parse_port(text: &str) -> Option<u16> {
-    text.parse().ok().filter(|&port| port > 0)
-}
-
-fn split_address(address: &str) -> Option<(String, Option<u16>)> {
-    let ipv6 = |text: &str| text.trim_start_matches('[').trim_end_matches(']').parse::<Ipv6Addr>().ok();
-    if let Some(host) = ipv6(address) {
-        return Some((host.to_string(), None));
-    }
-    let (host, port) = match address.rsplit_once(':') {
-        Some((host, port)) => (host, Some(parse_port(port)?)),
-        None => (address, None),
-    };
-    match ipv6(host) {
-        Some(host) => Some((host.to_string(), port)),
-        // Go dials this machine for an address such as ":6379".
-        None if host.is_empty() => Some(("localhost".into(), port)),
-        None => host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)).then(|| (host.into(), port)),
-    }
+    written.into_iter().map(|(host, own)| Address { host: host.into(), port: own.or(port).unwrap_or(6379) }).collect()
 }
 
 /// daprd's client reads 0 as its default and -1 as no limit. Calls must end, so both give the default.
@@ -157,8 +160,8 @@ mod tests {
 
     #[test]
     fn defaults_keep_every_promise() {
-        let Settings { server, profile, .. } = read(&[]).unwrap();
-        assert_eq!(server.to_string(), "Redis at localhost:6379");
+        let Settings { topology, profile, .. } = read(&[]).unwrap();
+        assert_eq!(topology.to_string(), "Redis at localhost:6379");
         assert_eq!(profile.handler_limit, HandlerLimit { calls: 10, shared: true, written: false });
         assert!(profile.recovery.unwrap() <= Duration::from_secs(15));
         assert_eq!(profile.caveats, []);
@@ -168,7 +171,7 @@ mod tests {
     fn reads_addresses() {
         for (written, address) in [("a", "a:7"), ("a.b:7", "a.b:7"), ("::1", "[::1]:7"), ("[::1]:7", "[::1]:7")] {
             let settings = read(&[("redisHost", written), ("redisPort", "7")]).unwrap();
-            assert_eq!(settings.server.to_string(), format!("Redis at {address}"));
+            assert_eq!(settings.topology.to_string(), format!("Redis at {address}"));
         }
     }
 
@@ -193,7 +196,6 @@ mod tests {
             ("redisPort", "2"),
             ("redisDB", "-1"),
             ("concurrency", "0"),
-            ("redisType", "Cluster"),
             ("failover", "true"),
             ("useEntraID", "true"),
             ("useOIDC", "1"),

@@ -14,6 +14,8 @@ local FIRST_ARGUMENT = 7
 -- Owns the entries that were handed back. Its lease of 0 has always lapsed.
 local RETURNED = 'pillion-0-returned'
 local PAGE = 1000
+-- More than a server takes in a second, and few enough not to hold it up for long.
+local MOST_TRIMMED = 250000
 -- Redis refuses a range that starts after this id.
 local LAST_ID = '18446744073709551615-18446744073709551615'
 
@@ -209,6 +211,17 @@ function steps.sweep()
     end
   end
   return 0
+end
+
+-- Trims up to the oldest entry that some group holds or has yet to read.
+function steps.trim()
+  local oldest
+  for _, fields in ipairs(if_exists('XINFO', 'GROUPS', main) or {}) do
+    local state = to_map(fields)
+    local needed = redis.call('XPENDING', main, state.name)[2] or state['last-delivered-id']
+    if not oldest or sortable(needed) < sortable(oldest) then oldest = needed end
+  end
+  return oldest and redis.call('XTRIM', main, 'MINID', '~', oldest, 'LIMIT', MOST_TRIMMED) or 0
 end
 
 function steps.leave()

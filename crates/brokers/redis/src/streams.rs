@@ -7,7 +7,7 @@ use pillion_core::{Backlog, BrokerError, Group, Loan, Message, Queue, Receipt, r
 use redis::{Cmd, FromRedisValue, Script, Value};
 
 use crate::entry::{self, Entry, EntryId, Source};
-use crate::link::Link;
+use crate::router::{Route, Router};
 use crate::settings::Leases;
 use crate::{errors, keys};
 
@@ -21,7 +21,7 @@ const LINGER_LEASES: u32 = 30;
 const ENTRIES_PER_SCRIPT: usize = 1000;
 
 pub struct Streams {
-    pub link: Arc<Link>,
+    pub route: Route,
     pub group: String,
     /// Unique, and carries the lease, so that replicas with other settings respect it.
     pub consumer: String,
@@ -48,7 +48,7 @@ pub struct Taken {
 }
 
 impl Streams {
-    pub fn new(link: Arc<Link>, leases: Leases, group: &Group, queue: Queue) -> Self {
+    pub fn new(router: &Arc<Router>, leases: Leases, group: &Group, queue: Queue) -> Self {
         let key = |kind| keys::of_group(&group.topic, &group.consumer_id, kind);
         let (main, side) = match queue {
             Queue::Dead => (key("dead"), None),
@@ -60,7 +60,7 @@ impl Streams {
         };
         let consumer = format!("pillion-{}-{}", leases.own.as_millis(), random_id().simple());
         Self {
-            link,
+            route: router.to(&group.topic),
             group: group.consumer_id.clone(),
             consumer,
             leases,
@@ -104,9 +104,9 @@ impl Streams {
         for key in self.read_keys() {
             commands.cmd("XGROUP").arg("CREATE").arg(key).arg(&self.group).arg(0).arg("MKSTREAM");
         }
-        let replies = self.link.send_all(&commands).await?;
+        let replies = self.route.send_all(&commands).await?;
         for reply in replies.into_iter().filter(|reply| !errors::has_code(reply, "BUSYGROUP")) {
-            self.link.decode::<()>(reply)?;
+            self.route.decode::<()>(reply)?;
         }
         self.keep().await
     }
@@ -115,10 +115,11 @@ impl Streams {
     pub async fn check_support(&self) -> Result<(), BrokerError> {
         let mut probe = redis::cmd("XPENDING");
         probe.arg(&[&self.main, &self.group, "IDLE", "0", "-", "+", "0"]);
-        match self.link.send(&probe).await? {
-            reply if errors::has_code(&reply, "ERR") => {
-                Err(BrokerError::rejected(format!("{} is too old: subscribing needs 6.2 or later", self.link.server)))
-            }
+        match self.route.send(&probe).await? {
+            reply if errors::has_code(&reply, "ERR") => Err(BrokerError::rejected(format!(
+                "{} is too old: subscribing needs 6.2 or later",
+                self.route.topology()
+            ))),
             _ => self.sweep(false).await.map(drop),
         }
     }
@@ -127,7 +128,7 @@ impl Streams {
         let mut add = redis::cmd("XADD");
         add.arg(self.key(Source::Replay)).arg("*");
         entry::write_fields(&mut add, message);
-        self.link.ask::<()>(&add).await?;
+        self.route.ask::<()>(&add).await?;
         self.keep().await
     }
 
@@ -142,9 +143,9 @@ impl Streams {
             };
             // In this order a break in between leaves a pending id without an entry, which `take` clears.
             if self.is_private(source) {
-                self.link.ask::<()>(&command("XDEL", None)).await?;
+                self.route.ask::<()>(&command("XDEL", None)).await?;
             }
-            self.link.ask::<()>(&command("XACK", Some(&self.group))).await?;
+            self.route.ask::<()>(&command("XACK", Some(&self.group))).await?;
         }
         Ok(())
     }
@@ -162,7 +163,7 @@ impl Streams {
     pub async fn take(&self, count: usize, accepted: [EntryId; 2]) -> Result<Taken, BrokerError> {
         let count = count.min(ENTRIES_PER_SCRIPT);
         let reply = self.run("take", |call| _ = call.arg(count).arg(&accepted)).await?;
-        self.read_taken(reply).ok_or_else(|| errors::unexpected(&self.link.server))
+        self.read_taken(reply).ok_or_else(|| self.route.unexpected())
     }
 
     fn read_taken(&self, reply: Value) -> Option<Taken> {
@@ -185,7 +186,7 @@ impl Streams {
 
     pub async fn park(&self, receipt: Receipt, letter: &Message) -> Result<(), BrokerError> {
         if self.queue == Queue::Live && self.side.is_none() {
-            let server = &self.link.server;
+            let server = self.route.topology();
             return Err(BrokerError::denied(format!("{server} denies the key for dead letters; allow ~pillion:*")));
         }
         let (source, id) = Source::of(receipt);
@@ -195,6 +196,11 @@ impl Streams {
     /// Whether there is anything to [`Self::take`]. With `tidy`, it also removes what dead consumers left.
     pub async fn sweep(&self, tidy: bool) -> Result<bool, BrokerError> {
         self.run("sweep", |call| _ = call.arg(tidy)).await
+    }
+
+    /// Removes the topic's entries that every group has finished.
+    pub async fn trim_finished(&self) -> Result<(), BrokerError> {
+        self.run("trim", |_| ()).await
     }
 
     /// Hands back all that this consumer holds, and deletes it.
@@ -232,9 +238,9 @@ impl Streams {
             arguments(&mut call);
             call
         };
-        match self.link.send(&call("EVALSHA", SCRIPT.get_hash())).await? {
-            reply if errors::has_code(&reply, "NOSCRIPT") => self.link.ask(&call("EVAL", LUA)).await,
-            reply => self.link.decode(reply),
+        match self.route.send(&call("EVALSHA", SCRIPT.get_hash())).await? {
+            reply if errors::has_code(&reply, "NOSCRIPT") => self.route.ask(&call("EVAL", LUA)).await,
+            reply => self.route.decode(reply),
         }
     }
 

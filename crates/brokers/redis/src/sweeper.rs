@@ -44,7 +44,7 @@ impl Sweeper {
                 // Fetches report an outage.
                 outage |= error.is_transient();
                 if tidy && !error.is_transient() {
-                    tracing::warn!("cannot look for lapsed leases: {error}");
+                    tracing::warn!("cannot look for lapsed leases or trim: {error}");
                 }
             }
             good_sweeps = if tidy || outage { 0 } else { good_sweeps + 1 };

@@ -16,7 +16,6 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 pub struct Tls {
-    server_name: ServerName<'static>,
     verify: bool,
     identity: Option<Arc<CertifiedKey>>,
     /// Made on first use, since it reads the system's roots from disk.
@@ -25,22 +24,18 @@ pub struct Tls {
 
 impl Tls {
     /// `None` if TLS is off.
-    pub fn read(reader: &mut OptionReader, host: &str) -> Option<Self> {
+    pub fn read(reader: &mut OptionReader) -> Option<Self> {
         let verify = reader.flag("insecureSkipTLSVerify") != Some(true);
         if !reader.flag("enableTLS")? {
             return None;
         }
         let identity = read_identity(reader).map(Arc::new);
-        let Ok(server_name) = ServerName::try_from(host.to_owned()) else {
-            reader.refuse("redisHost", "must be a valid DNS name or IP address when enableTLS is on");
-            return None;
-        };
-        Some(Self { server_name, verify, identity, connector: OnceCell::new() })
+        Some(Self { verify, identity, connector: OnceCell::new() })
     }
 
-    pub async fn secure(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub async fn secure(&self, host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         let connector = self.connector.get_or_try_init(|| self.make_connector()).await?;
-        connector.connect(self.server_name.clone(), socket).await
+        connector.connect(ServerName::try_from(host.to_owned()).map_err(io::Error::other)?, socket).await
     }
 
     async fn make_connector(&self) -> io::Result<TlsConnector> {

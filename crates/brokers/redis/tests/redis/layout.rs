@@ -203,3 +203,37 @@ async fn entries_trimmed_while_held_block_nothing_and_can_be_parked() {
     assert_eq!(counts(&broker).await, (0, 0));
     assert_eq!(broker.backlog(&workers(), Queue::Dead).await.unwrap().waiting, 1);
 }
+
+#[tokio::test]
+async fn trim_finished_removes_only_what_every_group_has_finished() {
+    let server = RedisServer::start_with(&["--stream-node-max-entries", "1"]).await;
+    let broker = open(&server, &[("trimFinished", "true")]);
+    assert_eq!(broker.profile().caveats, []);
+    let auditors = group("jobs", "auditor");
+    broker.provision(&auditors).await.unwrap();
+    publish_each(&*broker, "jobs", 1..=5).await;
+    let length = async || run::<u64>(&server, "XLEN jobs").await;
+    let worker = join(&broker).await;
+    worker.finish_all(&worker.expect(["1", "2", "3", "4", "5"]).await).await;
+    worker.expect_nothing(Duration::from_millis(1500)).await;
+    assert_eq!(length().await, 5);
+
+    let auditor = Member::join(&*broker, &auditors, Queue::Live).await;
+    let [one, two, three, four] = auditor.expect(["1", "2", "3", "4"]).await;
+    auditor.finish_all(&[one, two, four]).await;
+    auditor.hand_back(&[three]).await.unwrap();
+    eventually("trimming", async || length().await == 3).await;
+    assert_eq!(broker.backlog(&auditors, Queue::Live).await.unwrap().waiting, 2);
+    auditor.finish_all(&auditor.expect(["3", "5"]).await).await;
+    eventually("trimming", async || length().await == 1).await;
+}
+
+#[tokio::test]
+async fn server_settings_that_lose_messages_are_findings() {
+    let server = RedisServer::start().await;
+    let broker = open(&server, &[]);
+    assert_eq!(broker.findings(&workers()).await.unwrap(), [""; 0]);
+    run::<()>(&server, "CONFIG SET appendonly no maxmemory 1gb maxmemory-policy allkeys-lru").await;
+    let findings = broker.findings(&workers()).await.unwrap();
+    assert!(matches!(&findings[..], [a, b] if a.contains("appendonly") && b.contains("noeviction")), "{findings:?}");
+}

@@ -5,12 +5,13 @@ mod backlog;
 mod faults;
 mod layout;
 mod tls;
+mod topology;
 
 use std::sync::Arc;
 
 use pillion_core::{Broker, Group, Queue};
-use pillion_testkit::RedisServer;
 use pillion_testkit::conformance::{Member, group};
+use pillion_testkit::{RedisServer, assert_options_documented};
 
 fn open(server: &RedisServer, options: &[(&str, &str)]) -> Arc<dyn Broker> {
     open_at(&server.address(), options)
@@ -27,6 +28,11 @@ fn workers() -> Group {
 
 async fn join(broker: &Arc<dyn Broker>) -> Member {
     Member::join(&**broker, &workers(), Queue::Live).await
+}
+
+#[test]
+fn every_option_is_documented() {
+    assert_options_documented(&pillion_redis::DESCRIPTOR, include_str!("../../../../../docs/brokers/redis.md"));
 }
 
 /// Runs a command whose words have no spaces.

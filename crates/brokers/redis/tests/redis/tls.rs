@@ -3,37 +3,22 @@
 use std::process::Command;
 
 use pillion_core::{ErrorKind, Message};
-use pillion_testkit::{Process, RedisServer, free_port};
-use rcgen::{CertifiedKey, KeyPair};
-use tempfile::TempDir;
+use pillion_testkit::{Certificates, Process, RedisServer, free_port, redis_fleets};
 
 use crate::{join, open_at};
 
 struct TlsServer {
     port: u16,
-    client: CertifiedKey<KeyPair>,
-    files: TempDir,
+    certificates: Certificates,
     _server: RedisServer,
 }
 
-fn self_signed(name: &str) -> CertifiedKey<KeyPair> {
-    rcgen::generate_simple_self_signed([name.to_owned()]).unwrap()
-}
-
 async fn start(client_certificate: &str) -> TlsServer {
-    let (own, client, files, port) =
-        (self_signed("127.0.0.1"), self_signed("app"), TempDir::new().unwrap(), free_port());
-    let mut arguments =
-        Vec::from(["--tls-port", &port.to_string(), "--tls-auth-clients", client_certificate].map(String::from));
-    for (name, pem) in
-        [("cert", own.cert.pem()), ("key", own.signing_key.serialize_pem()), ("ca-cert", client.cert.pem())]
-    {
-        let path = files.path().join(name);
-        std::fs::write(&path, pem).unwrap();
-        arguments.extend([format!("--tls-{name}-file"), path.display().to_string()]);
-    }
-    let server = RedisServer::start_with(&arguments.iter().map(String::as_str).collect::<Vec<_>>()).await;
-    TlsServer { port, client, files, _server: server }
+    let (port, certificates) = (free_port().to_string(), Certificates::generate());
+    let arguments =
+        [&redis_fleets::tls_arguments(&port, &certificates)[..], &["--tls-auth-clients", client_certificate]];
+    let server = RedisServer::start_with(&arguments.concat()).await;
+    TlsServer { port: port.parse().unwrap(), certificates, _server: server }
 }
 
 #[tokio::test]
@@ -55,9 +40,8 @@ async fn an_untrusted_certificate_is_refused_unless_verifying_is_off() {
 async fn presents_the_client_certificate() {
     let server = start("yes").await;
     let address = format!("127.0.0.1:{}", server.port);
-    let (cert, key) = (server.client.cert.pem(), server.client.signing_key.serialize_pem());
-    let options =
-        [("enableTLS", "true"), ("insecureSkipTLSVerify", "true"), ("clientCert", &cert), ("clientKey", &key)];
+    let (cert, key) = (&server.certificates.client_cert.text, &server.certificates.client_key.text);
+    let options = [("enableTLS", "true"), ("insecureSkipTLSVerify", "true"), ("clientCert", cert), ("clientKey", key)];
     open_at(&address, &options).ping().await.unwrap();
     let error = open_at(&address, &options[..2]).ping().await.unwrap_err();
     assert!(error.cause.contains("clientCert"), "{error}");
@@ -76,6 +60,6 @@ async fn a_certificate_from_the_system_roots_is_trusted_for_its_own_name() {
     let server = start("no").await;
     let mut again = Command::new(std::env::current_exe().unwrap());
     again.arg("is_trusted_for_its_own_name").env(PORT, server.port.to_string());
-    let child = Process::spawn("the test", again.env("SSL_CERT_FILE", server.files.path().join("cert")));
+    let child = Process::spawn("the test", again.env("SSL_CERT_FILE", &server.certificates.authority.path));
     assert!(child.exited().await.success() && child.log().contains("1 passed"));
 }
