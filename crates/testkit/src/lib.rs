@@ -18,6 +18,7 @@
 //! ```
 
 mod app;
+pub mod azure;
 mod backend;
 mod broker;
 mod certificates;
