@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_core::{Broker, Credit, DeadLetter, Group, Message, Queue};
-use pillion_testkit::{PUBSUB, Process, Signal, TestBroker, eventually, free_port};
+use pillion_testkit::{PUBSUB, Process, Sidecar, Signal, TestApp, TestBroker, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -441,4 +441,90 @@ async fn an_interrupted_replay_loses_nothing() {
         assert!(live.len() <= LETTERS + 64, "more than one batch was repeated");
         assert_eq!(held(&*opened, &jobs, Queue::Dead).await, []);
     }
+}
+
+/// With real sidecars: jobs fail, are listed, and come back to the app that failed them and to no other.
+async fn dead_letters_make_the_round_trip(broker: TestBroker) {
+    const JOBS: usize = 3;
+    let mut topics = Vec::new();
+    for (name, partitions) in [("parks", 2), ("first", 2), ("second", 1), ("dead", 1)] {
+        topics.push(broker.create_topic(name, partitions).await);
+    }
+    let [parks, first, second, dead] = <[String; 4]>::try_from(topics).unwrap();
+    let [worker_id, audit_id] = ["worker", "audit"].map(|app| broker.name(app));
+    let (both, to_topic) =
+        (format!("{worker_id}, {audit_id}"), format!(", deadLetterTopic: {dead}, metadata: {{maxAttempts: 1}}"));
+    let folder = Folder::of(&[
+        &broker.component(PUBSUB),
+        &subscription(&parks, &both, ", metadata: {maxAttempts: 1}"),
+        &subscription(&first, &both, &to_topic),
+        &subscription(&second, &worker_id, &to_topic),
+    ]);
+    folder.run("provision").await.exits(0);
+    folder.run("check --live").await.exits(0).says("No problems found.");
+    let start = async |app_id: &str| {
+        let app = TestApp::start([]).await;
+        let sidecar = Sidecar::builder(PILLION, app_id).args(["--resources-path"]).args([folder.0.path().join("res")]);
+        (sidecar.app(&app).start().await, app)
+    };
+    let ((sidecar, worker), (_audits_sidecar, audit)) = tokio::join!(start(&worker_id), start(&audit_id));
+
+    for job in 0..JOBS {
+        for topic in [&parks, &second, &first] {
+            sidecar.publish(topic, job).await;
+            worker.next_call().await.answer(500, "out of tokens");
+        }
+        audit.next_call().await.succeed();
+        audit.next_call().await.succeed();
+    }
+    let flags = |topic| format!("--app-id {worker_id} --topic {topic}");
+    let letters = async |topic| folder.json(&format!("dead list {}", flags(topic))).await["letters"].take();
+    for topic in [&parks, &first, &second] {
+        eventually("the letters", async || letters(topic).await.as_array().unwrap().len() == JOBS).await;
+        assert!(letters(topic).await[0]["response"].as_str().unwrap().contains("out of tokens"));
+
+        assert_eq!(folder.json(&format!("dead replay --all {}", flags(topic))).await["replayed"], JOBS);
+        let mut jobs = BTreeSet::new();
+        for _ in 0..JOBS {
+            let call = worker.next_call().await;
+            assert_eq!((&call.path, call.header("pillion-attempt")), (&format!("/{topic}"), Some("1")));
+            jobs.insert(call.data().to_string());
+            call.succeed();
+        }
+        assert_eq!((jobs.len(), letters(topic).await), (JOBS, json!([])));
+    }
+    eventually("nothing to be left", async || {
+        let report = folder.json(&format!("status --app-id {worker_id}")).await;
+        let counts = |it: &Value| ["waiting", "running", "parked", "onDeadLetterTopic"].map(|key| it[key].as_u64());
+        report["subscriptions"].as_array().unwrap().iter().flat_map(counts).flatten().all(|count| count == 0)
+    })
+    .await;
+    tokio::join!(worker.expect_no_call(Duration::from_secs(1)), audit.expect_no_call(Duration::from_secs(1)));
+}
+
+#[tokio::test]
+async fn round_trip_on_sqlite() {
+    dead_letters_make_the_round_trip(TestBroker::sqlite()).await;
+}
+
+#[tokio::test]
+async fn round_trip_on_redis() {
+    dead_letters_make_the_round_trip(TestBroker::redis().await).await;
+}
+
+#[cfg(feature = "jetstream")]
+#[tokio::test]
+async fn round_trip_on_jetstream() {
+    dead_letters_make_the_round_trip(pillion_testkit::jetstream::broker().await).await;
+}
+
+#[cfg(feature = "jetstream")]
+#[tokio::test]
+async fn what_is_shown_for_nats_streaming_passes_check() {
+    let options = "{name: natsURL, value: 'nats://nats:4222'}, {name: ackWaitTime, value: 5m}, \
+                   {name: maxInFlight, value: 1}, {name: deliverAll, value: true}";
+    let report = Folder::of(&[&component(PUBSUB, "pubsub.natsstreaming", options)]).run("check --json").await.json();
+    let head = "apiVersion: dapr.io/v1alpha1\nkind: Component\nmetadata: {name: pubsub}\n";
+    let advised = head.to_owned() + report["findings"][0]["example"].as_str().unwrap();
+    Folder::of(&[&advised]).run("check").await.exits(0).says("No problems found.").says("(pubsub.jetstream)");
 }
