@@ -1,5 +1,6 @@
 //! Messages, envelopes and the broker contract: the words that every other crate shares.
 
+mod back_off;
 mod broker;
 mod claims;
 mod dead_letter;
@@ -11,6 +12,7 @@ mod lanes;
 mod message;
 mod options;
 
+pub use back_off::BackOff;
 pub use broker::{Backlog, Broker, Consumer, Credit, Delivery, Group, Loan, Peeked, Queue, Receipt, Stored};
 pub use claims::{Acquired, Claim, ClaimStore};
 pub use dead_letter::{DeadLetter, DeadReason};

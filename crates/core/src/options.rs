@@ -73,6 +73,12 @@ impl<'a> OptionReader<'a> {
         self.parse(name, "true or false", parse_flag)
     }
 
+    /// One of `choices`, in any letter case.
+    pub fn choice(&mut self, name: &'static str, choices: &[&'static str]) -> Option<&'static str> {
+        let chosen = |text: &str| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text));
+        self.parse(name, &format!("one of: {}", choices.join(", ")), chosen)
+    }
+
     /// `bare` is what a number without a unit counts.
     pub fn duration(&mut self, name: &'static str, bare: Duration) -> Option<Duration> {
         self.parse(name, "a duration such as 500ms, 30s or 1h30m", |text| crate::duration::parse_or_count(text, bare))
