@@ -26,6 +26,13 @@ pub struct Quirks {
     pub forgets_failures: bool,
     /// A peek may show a finished message that follows an unfinished one.
     pub peeks_finished: bool,
+    /// A message is held by a connection, as in AMQP. The hold never lapses, but ends with the connection; each
+    /// delivery has a new receipt; a peek cannot show a held message, and a backlog counts it a moment late.
+    pub holds_by_connection: bool,
+    /// A message that is handed back with a new count of failures keeps the count, but goes to the back.
+    pub requeues_failures_last: bool,
+    /// Acknowledgements are not confirmed, so a server that is killed just after one may deliver the message again.
+    pub crash_undoes_last_acks: bool,
     /// The keys that a delivery has beyond the publisher's metadata.
     pub added_metadata: &'static [&'static str],
 }

@@ -102,7 +102,7 @@ impl Backend for NatsServer {
     }
 
     fn quirks(&self) -> Quirks {
-        Quirks { forgets_failures: true, peeks_finished: true, added_metadata: &["Topic"] }
+        Quirks { forgets_failures: true, peeks_finished: true, added_metadata: &["Topic"], ..Quirks::default() }
     }
 
     async fn create_topic(&self, topic: &str, _partitions: u32) {

@@ -1,1 +1,28 @@
-//! The RabbitMQ driver.
+//! The `pubsub.rabbitmq` driver: an exchange for each topic and a queue for each group, as daprd lays them out.
+
+mod amqp;
+mod broker;
+mod consumer;
+mod content;
+mod layout;
+mod link;
+mod options;
+mod peek;
+mod publisher;
+mod recreate;
+mod running;
+mod settings;
+mod shape;
+mod tls;
+mod topology;
+
+use std::sync::Arc;
+
+use pillion_core::Descriptor;
+
+pub static DESCRIPTOR: Descriptor = Descriptor {
+    types: &["pubsub.rabbitmq"],
+    options: options::OPTIONS,
+    capabilities: &["MESSAGE_TTL"],
+    open: |options| Ok(Arc::new(broker::RabbitBroker::new(settings::Settings::read(options)?))),
+};

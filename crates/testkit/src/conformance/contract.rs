@@ -29,6 +29,19 @@ impl Subject {
         if self.quirks().forgets_failures { 0 } else { failures }
     }
 
+    async fn assert_backlog(&self, broker: &Arc<dyn Broker>, group: &Group, queue: Queue, waiting: u64, running: u64) {
+        let count = async || broker.backlog(group, queue).await.unwrap();
+        if self.quirks().holds_by_connection {
+            sleep(QUIET).await;
+            eventually("the held messages to be counted", async || count().await.running == Some(running)).await;
+        }
+        let backlog = count().await;
+        match backlog.running {
+            Some(counted) => assert_eq!((backlog.waiting, counted), (waiting, running), "waiting and running"),
+            None => assert_eq!(backlog.waiting, waiting + running, "unfinished"),
+        }
+    }
+
     async fn join(&self, broker: &Arc<dyn Broker>) -> Member {
         Member::join(&**broker, &self.workers(), Queue::Live).await
     }
@@ -44,14 +57,6 @@ async fn start(subject: &Subject, bodies: &[&str]) -> (Arc<dyn Broker>, Member) 
 
 fn bodies(page: &[Peeked]) -> Vec<&str> {
     page.iter().map(|peeked| str::from_utf8(&peeked.message.body).unwrap()).collect()
-}
-
-async fn assert_backlog(broker: &Arc<dyn Broker>, group: &Group, queue: Queue, waiting: u64, running: u64) {
-    let backlog = broker.backlog(group, queue).await.unwrap();
-    match backlog.running {
-        Some(counted) => assert_eq!((backlog.waiting, counted), (waiting, running), "waiting and running"),
-        None => assert_eq!(backlog.waiting, waiting + running, "unfinished"),
-    }
 }
 
 pub async fn publishes_arrive_in_order(subject: Subject) {
@@ -82,12 +87,14 @@ pub async fn bytes_and_metadata_arrive_unchanged(subject: Subject) {
     for message in &sent {
         broker.publish(&subject.topic(), message).await.unwrap();
     }
-    let taken = member.take(sent.len()).await;
-    let loans: Vec<_> = taken.iter().map(|delivery| delivery.loan).collect();
-    assert!(subject.messages(taken) == sent, "changed on the first delivery");
-    member.hand_back(&loans).await.unwrap();
-    assert!(subject.messages(member.take(sent.len()).await) == sent, "changed on the second delivery");
-    for (loan, letter) in loans.iter().zip(&sent) {
+    let take = async |which: &str| {
+        let taken = member.take(sent.len()).await;
+        let loans: Vec<_> = taken.iter().map(|delivery| delivery.loan).collect();
+        assert!(subject.messages(taken) == sent, "changed on the {which} delivery");
+        loans
+    };
+    member.hand_back(&take("first").await).await.unwrap();
+    for (loan, letter) in take("second").await.iter().zip(&sent) {
         member.park(loan.receipt, letter).await.unwrap();
     }
     let dead = broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap();
@@ -171,9 +178,9 @@ pub async fn messages_settle_in_any_order(subject: Subject) {
     }
     member.hand_back(&[one]).await.unwrap();
     member.renew(&[four]).await.unwrap();
-    assert_eq!(member.expect(["2"]).await, [two]);
+    assert!(member.expect(["2"]).await == [two] || subject.quirks().holds_by_connection);
     member.expect_nothing(QUIET).await;
-    assert_backlog(&broker, &subject.workers(), Queue::Dead, 1, 0).await;
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Dead, 1, 0).await;
 }
 
 pub async fn handed_back_messages_come_first_with_their_failures(subject: Subject) {
@@ -182,6 +189,11 @@ pub async fn handed_back_messages_come_first_with_their_failures(subject: Subjec
     let [one, two, three] = first.expect(["1", "2", "3"]).await;
     second.expect(["4"]).await;
     first.hand_back(&[Loan { failures: 7, ..three }, one, Loan { failures: 1, ..two }]).await.unwrap();
+    if subject.quirks().requeues_failures_last {
+        let again = second.expect(["1", "5", "6", "3", "2"]).await;
+        second.hand_back(&again[3..]).await.unwrap();
+        return assert_eq!(first.expect(["3", "2"]).await.map(|loan| loan.failures), [7, 1]);
+    }
 
     let again = second.expect(["1", "2"]).await;
     assert_eq!(again.map(|loan| loan.failures), [0, subject.passed_on(1)]);
@@ -228,6 +240,10 @@ pub async fn renewing_keeps_a_message_and_a_lapse_returns_it(subject: Subject) {
         () = rival.expect_nothing(2 * SHORT_LEASE) => {}
         never = renewing => never,
     }
+    if subject.quirks().holds_by_connection {
+        drop(holder);
+        return assert_eq!(rival.expect(["job"]).await[0].failures, 0);
+    }
     assert_eq!(rival.expect(["job"]).await[0].failures, subject.passed_on(2));
 }
 
@@ -235,6 +251,10 @@ pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
     let subject = subject.with_lease(SHORT_LEASE);
     let (broker, loser) = start(&subject, &["lost"]).await;
     let [lost] = loser.expect(["lost"]).await;
+    let by_connection = subject.quirks().holds_by_connection;
+    if by_connection {
+        subject.broker.backend().drop_connections().await;
+    }
     let winner = subject.join(&subject.open()).await;
     let won = winner.expect(["lost"]).await;
     assert_eq!(won[0].failures, 0);
@@ -245,7 +265,10 @@ pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
     loser.hand_back(&[lost]).await.unwrap();
     assert_eq!(winner.renew(&won).await.unwrap(), []);
     loser.finish_all(&[lost, kept]).await;
-    assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
+    if by_connection {
+        winner.finish_all(&won).await;
+    }
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
 }
 
 pub async fn parking_and_replay_reach_one_group(subject: Subject) {
@@ -257,9 +280,9 @@ pub async fn parking_and_replay_reach_one_group(subject: Subject) {
     for (loan, letter) in worker.expect(["a", "b"]).await.into_iter().zip(["dead a", "dead b"]) {
         worker.park(loan.receipt, &Message::new(letter)).await.unwrap();
     }
-    assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
-    assert_backlog(&broker, &subject.workers(), Queue::Dead, 2, 0).await;
-    assert_backlog(&broker, &auditors, Queue::Dead, 0, 0).await;
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Dead, 2, 0).await;
+    subject.assert_backlog(&broker, &auditors, Queue::Dead, 0, 0).await;
 
     let operator = subject.open_beside(&broker);
     let dead = Member::join(&*operator, &subject.workers(), Queue::Dead).await;
@@ -269,7 +292,7 @@ pub async fn parking_and_replay_reach_one_group(subject: Subject) {
     dead.hand_back(&[b]).await.unwrap();
     assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), ["dead b"]);
     assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Live, None, 10).await.unwrap()), ["a again"]);
-    assert_backlog(&broker, &subject.workers(), Queue::Live, 1, 0).await;
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 1, 0).await;
 
     let [replayed] = worker.expect(["a again"]).await;
     assert_eq!(worker.renew(&[replayed]).await.unwrap(), []);
@@ -277,21 +300,21 @@ pub async fn parking_and_replay_reach_one_group(subject: Subject) {
         worker.park(replayed.receipt, &Message::new("dead again")).await.unwrap();
     }
     dead.finish_all(&dead.expect(["dead b", "dead again"]).await).await;
-    assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
-    assert_backlog(&broker, &subject.workers(), Queue::Dead, 0, 0).await;
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
+    subject.assert_backlog(&broker, &subject.workers(), Queue::Dead, 0, 0).await;
     auditor.expect_nothing(QUIET).await;
 }
 
 pub async fn backlog_counts_waiting_and_running(subject: Subject) {
-    assert_backlog(&subject.open(), &subject.workers(), Queue::Live, 0, 0).await;
+    subject.assert_backlog(&subject.open(), &subject.workers(), Queue::Live, 0, 0).await;
     let (broker, member) = start(&subject, &["1", "2", "3", "4", "5"]).await;
     let observer = subject.open_beside(&broker);
-    assert_backlog(&observer, &subject.workers(), Queue::Live, 5, 0).await;
+    subject.assert_backlog(&observer, &subject.workers(), Queue::Live, 5, 0).await;
     let [one, two, _] = member.expect(["1", "2", "3"]).await;
-    assert_backlog(&observer, &subject.workers(), Queue::Live, 2, 3).await;
+    subject.assert_backlog(&observer, &subject.workers(), Queue::Live, 2, 3).await;
     member.finish_all(&[two]).await;
     member.hand_back(&[one]).await.unwrap();
-    assert_backlog(&observer, &subject.workers(), Queue::Live, 3, 1).await;
+    subject.assert_backlog(&observer, &subject.workers(), Queue::Live, 3, 1).await;
 
     // A group that does not exist is told what it would be given.
     let newcomers = subject.group("newcomer");
@@ -319,7 +342,8 @@ pub async fn peeking_pages_and_takes_nothing(subject: Subject) {
             seen.extend(page);
         }
         seen.retain(|peeked| !(subject.quirks().peeks_finished && peeked.message.body == "2"));
-        assert_eq!(bodies(&seen), ["1", "3", "4", "5", "6"], "in pages of {limit}");
+        let unseen = if subject.quirks().holds_by_connection { 2 } else { 0 };
+        assert_eq!(bodies(&seen), ["1", "3", "4", "5", "6"][unseen..], "in pages of {limit}");
     }
     assert!(member.take(3).await.iter().all(|delivery| delivery.loan.failures == 0));
 }
@@ -350,7 +374,15 @@ pub async fn messages_outlast_the_process(mut subject: Subject) {
     }
     let broker = subject.open();
     assert_eq!(bodies(&broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), ["letter"]);
-    subject.join(&broker).await.expect(["waiting"]).await;
+    let member = subject.join(&broker).await;
+    let mut taken = member.take(1).await;
+    if subject.quirks().crash_undoes_last_acks && taken[0].message.body == "done" {
+        taken = member.take(1).await;
+        if taken[0].message.body == "parked" {
+            taken = member.take(1).await;
+        }
+    }
+    assert_eq!(taken[0].message.body, "waiting");
 }
 
 pub async fn per_process_groups_get_a_copy_and_do_not_last(subject: Subject) {
@@ -367,9 +399,9 @@ pub async fn per_process_groups_get_a_copy_and_do_not_last(subject: Subject) {
         let [news] = member.expect(["news"]).await;
         member.park(news.receipt, &Message::new("letter")).await.unwrap();
     }
-    assert_backlog(&broker, &leaving, Queue::Dead, 1, 0).await;
+    subject.assert_backlog(&broker, &leaving, Queue::Dead, 1, 0).await;
     members.remove(0).close().await;
     eventually("the group's end", async || broker.backlog(&leaving, Queue::Dead).await.unwrap().waiting == 0).await;
-    assert_backlog(&broker, &staying, Queue::Dead, 1, 0).await;
+    subject.assert_backlog(&broker, &staying, Queue::Dead, 1, 0).await;
     members[0].expect_nothing(QUIET).await;
 }

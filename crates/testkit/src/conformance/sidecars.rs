@@ -29,6 +29,9 @@ impl Subject {
     /// Waits until the workers have nothing left to do, as the broker sees it.
     async fn drained(&self) {
         let broker = self.open();
+        if self.broker.backend().quirks().holds_by_connection {
+            sleep(QUIET).await;
+        }
         eventually("an empty backlog", async || {
             let backlog = broker.backlog(&self.workers(), Queue::Live).await.unwrap();
             backlog.waiting + backlog.running.unwrap_or(0) == 0
@@ -217,7 +220,8 @@ async fn under_load(topic: &str, publisher: &Sidecar, app: &TestApp, fault: impl
             let began = Instant::now();
             // A publish rides out a short outage. A slow server's restart is a long one.
             while let Err(why) = publisher.try_publish(topic, number).await {
-                assert!(PUBLISH_TIMEOUT <= began.elapsed() && began.elapsed() < 2 * PATIENCE, "{why}");
+                // It gives up when there is no time left for another pause and try.
+                assert!(PUBLISH_TIMEOUT * 3 / 4 <= began.elapsed() && began.elapsed() < 2 * PATIENCE, "{why}");
             }
         }
     };
