@@ -5,8 +5,9 @@ use pillion_core::{Drivers, duration, parse_flag};
 use super::Component;
 use crate::yaml::{Field, Node};
 
-/// The types whose drivers are cargo features, each named as the type ends.
-const OPTIONAL_TYPES: [&str; 3] = ["pubsub.jetstream", "pubsub.kafka", "pubsub.rabbitmq"];
+/// Each type whose driver is a cargo feature of the binary, and that feature.
+const OPTIONAL_TYPES: &[(&str, &str)] =
+    &[("pubsub.jetstream", "jetstream"), ("pubsub.kafka", "kafka"), ("pubsub.rabbitmq", "rabbitmq")];
 const NATS_STREAMING: &str = "pubsub.natsstreaming";
 
 impl Component<'_> {
@@ -18,14 +19,14 @@ impl Component<'_> {
                           that covers the topics";
             field.fail_as(self.cannot_start, cause, remedy);
             self.report.add_example(jetstream_spec(self.spec.get("metadata")));
-        } else if OPTIONAL_TYPES.contains(&&*written) {
-            let feature = written.trim_start_matches("pubsub.");
+        } else if let Some((_, feature)) = OPTIONAL_TYPES.iter().find(|(name, _)| *name == written) {
             let cause = format!("this build of Pillion leaves out the driver for {written}");
             let remedy = format!("build it with `cargo build --release --features {feature}`");
             field.fail_as(self.cannot_start, cause, remedy);
         } else {
             let built = drivers.iter().flat_map(|driver| driver.types).copied();
-            let left_out = OPTIONAL_TYPES.into_iter().filter(|name| !built.clone().any(|built| built == *name));
+            let left_out =
+                OPTIONAL_TYPES.iter().map(|(name, _)| *name).filter(|name| !built.clone().any(|built| built == *name));
             self.refuse_type(built.clone().chain(left_out));
         }
     }
