@@ -45,6 +45,11 @@ impl Subject {
     async fn join(&self, broker: &Arc<dyn Broker>) -> Member {
         Member::join(&**broker, &self.workers(), Queue::Live).await
     }
+
+    /// A member that competes with `first` for each message. An ordered broker gives a partition to one member only.
+    async fn rival(&self, broker: &Arc<dyn Broker>, first: &Member) -> Member {
+        if self.profile().ordered { first.clone() } else { self.join(&self.open_beside(broker)).await }
+    }
 }
 
 /// A broker with one member of the workers, for whom `bodies` wait.
@@ -119,7 +124,7 @@ pub async fn groups_and_topics_are_separate(subject: Subject) {
 pub async fn a_fetch_keeps_to_its_credit(subject: Subject) {
     let (broker, first) = start(&subject, &["1", "2", "3", "4"]).await;
     first.expect(["1"]).await;
-    let second = subject.join(&subject.open_beside(&broker)).await;
+    let second = subject.rival(&broker, &first).await;
     second.expect(["2", "3"]).await;
     first.expect(["4"]).await;
 
@@ -151,7 +156,7 @@ pub async fn a_waiting_fetch_gets_what_comes(subject: Subject) {
 
 pub async fn stop_ends_a_fetch_and_loses_nothing(subject: Subject) {
     let (broker, member) = start(&subject, &[]).await;
-    let other = subject.join(&subject.open_beside(&broker)).await;
+    let other = subject.rival(&broker, &member).await;
     member.expect_nothing(QUIET).await;
     let topic = subject.topic();
     for round in 0..60 {
@@ -185,7 +190,7 @@ pub async fn messages_settle_in_any_order(subject: Subject) {
 
 pub async fn handed_back_messages_come_first_with_their_failures(subject: Subject) {
     let (broker, first) = start(&subject, &["1", "2", "3", "4", "5", "6"]).await;
-    let second = subject.join(&subject.open_beside(&broker)).await;
+    let second = subject.rival(&broker, &first).await;
     let [one, two, three] = first.expect(["1", "2", "3"]).await;
     second.expect(["4"]).await;
     first.hand_back(&[Loan { failures: 7, ..three }, one, Loan { failures: 1, ..two }]).await.unwrap();
@@ -205,7 +210,7 @@ pub async fn handed_back_messages_come_first_with_their_failures(subject: Subjec
 pub async fn a_hand_back_reaches_a_waiting_fetch(subject: Subject) {
     let (broker, first) = start(&subject, &["job"]).await;
     let loans = first.expect(["job"]).await;
-    let second = subject.join(&subject.open_beside(&broker)).await;
+    let second = subject.rival(&broker, &first).await;
     let (taken, ()) = tokio::join!(second.fetch_for(Duration::from_secs(5)), async {
         sleep(QUIET).await;
         first.hand_back(&loans).await.unwrap();
@@ -227,6 +232,8 @@ pub async fn renewing_keeps_a_message_and_a_lapse_returns_it(subject: Subject) {
     let subject = subject.with_lease(SHORT_LEASE);
     let (_broker, holder) = start(&subject, &["job"]).await;
     let loan = Loan { failures: 2, ..holder.expect(["job"]).await[0] };
+    holder.call_failed(loan);
+    assert!(holder.call_starts(loan.receipt, loan.receipt));
     let rival = subject.join(&subject.open()).await;
     let period = holder.renew_every().expect("leases that lapse");
     assert!(period <= SHORT_LEASE / 2);
@@ -244,10 +251,18 @@ pub async fn renewing_keeps_a_message_and_a_lapse_returns_it(subject: Subject) {
         drop(holder);
         return assert_eq!(rival.expect(["job"]).await[0].failures, 0);
     }
+    // A partition is held for as long as its member is in the group.
+    if subject.profile().ordered {
+        holder.close().await;
+    }
     assert_eq!(rival.expect(["job"]).await[0].failures, subject.passed_on(2));
 }
 
 pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
+    if subject.profile().ordered {
+        let reason = "a partition is lost only with its member, which the driver's own tests freeze";
+        return super::waive("a_lost_lease_is_reported_and_fenced", reason);
+    }
     let subject = subject.with_lease(SHORT_LEASE);
     let (broker, loser) = start(&subject, &["lost"]).await;
     let [lost] = loser.expect(["lost"]).await;

@@ -21,6 +21,7 @@ pub async fn publish_each(broker: &dyn Broker, topic: &str, bodies: impl IntoIte
 }
 
 /// A consumer whose fetches are checked against their credit.
+#[derive(Clone)]
 pub struct Member(Arc<dyn Consumer>);
 
 impl Member {

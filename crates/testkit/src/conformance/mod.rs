@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use member::{Member, group, publish_each};
-use pillion_core::{Broker, Descriptor, Group, Profile, Promise};
+use pillion_core::{Broker, Caveat, Descriptor, Group, Lanes, Profile, Promise};
 
 use crate::{Needs, TestBroker};
 
@@ -35,19 +35,18 @@ pub struct Subject {
 impl Subject {
     /// The promises that the driver's profile gives up.
     pub fn waived(&self) -> Vec<Promise> {
-        let caveats = self.profile().caveats;
+        let caveats = self.waivers();
         Promise::ALL.into_iter().filter(|&promise| caveats.iter().any(|caveat| caveat.promise == promise)).collect()
     }
 
     /// Whether a case that needs `promises` applies.
     pub fn runs(&self, case: &str, promises: &[Promise], needs: Needs) -> bool {
-        let reason = match self.profile().caveats.into_iter().find(|caveat| promises.contains(&caveat.promise)) {
+        let reason = match self.waivers().into_iter().find(|caveat| promises.contains(&caveat.promise)) {
             Some(caveat) => caveat.instead,
             None if needs.drops && !self.broker.backend().has_server() => "it has no connections".to_owned(),
             None => return true,
         };
-        // Not `eprintln!`, which a passing test would hide.
-        writeln!(std::io::stderr(), "{case} is waived: {reason}").expect("standard error");
+        waive(case, &reason);
         false
     }
 
@@ -61,11 +60,19 @@ impl Subject {
     }
 
     fn group(&self, consumer_id: &str) -> Group {
-        group(&self.topic(), &self.broker.name(consumer_id))
+        let group = group(&self.topic(), &self.broker.name(consumer_id));
+        // The cases' messages have no key, so several of them may then be out at once.
+        if self.profile().ordered { group.with_lanes(Lanes { by_key: true, per_call: 1 }) } else { group }
     }
 
     fn workers(&self) -> Group {
         self.group(WORKER)
+    }
+
+    /// An ordered broker shares by partition. That waives no case: each says what holds there.
+    fn waivers(&self) -> Vec<Caveat> {
+        let Profile { caveats, ordered, .. } = self.profile();
+        caveats.into_iter().filter(|caveat| !(ordered && caveat.promise == Promise::SharedFairly)).collect()
     }
 
     fn keeps(&self, promise: Promise) -> bool {
@@ -88,6 +95,11 @@ impl Subject {
     fn with_lease(self, lease: Duration) -> Self {
         Self { broker: self.broker.with_lease(lease), ..self }
     }
+}
+
+fn waive(case: &str, reason: &str) {
+    // Not `eprintln!`, which a passing test would hide.
+    writeln!(std::io::stderr(), "{case} is waived: {reason}").expect("standard error");
 }
 
 /// Declares every case as a test. `$subject` makes a [`Subject`], and may await. Written as

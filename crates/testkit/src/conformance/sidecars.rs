@@ -63,6 +63,13 @@ fn succeed(call: Call) -> u64 {
     number
 }
 
+async fn next_of([one, other]: [&TestApp; 2]) -> Call {
+    tokio::select! {
+        call = one.next_call() => call,
+        call = other.next_call() => call,
+    }
+}
+
 /// Handles calls, which must carry exactly `numbers`, each once and in any order.
 async fn handle_each_once(app: &TestApp, numbers: impl IntoIterator<Item = u64>) {
     let mut missing = BTreeSet::from_iter(numbers);
@@ -79,10 +86,7 @@ pub async fn replicas_compete_for_messages(subject: Subject) {
     subject.publish_numbers(&replicas[0], 60).await;
     let mut handled = Vec::from([apps[0].next_call().await, apps[1].next_call().await].map(succeed));
     while handled.len() < 60 {
-        handled.push(succeed(tokio::select! {
-            call = apps[0].next_call() => call,
-            call = apps[1].next_call() => call,
-        }));
+        handled.push(succeed(next_of(apps.each_ref()).await));
     }
     handled.sort();
     assert_eq!(handled, Vec::from_iter(0..60));
@@ -165,6 +169,15 @@ pub async fn a_late_replica_shares_the_backlog(subject: Subject) {
 
     // The early replica is still at its first job, and has kept no other to itself.
     let _late = subject.replica(WORKER, &late).await;
+    if subject.profile().ordered {
+        // They are all behind it in its partition, whichever replica has that now.
+        late.expect_no_call(2 * SHORT_LEASE).await;
+        assert_eq!(succeed(slow_job), 0);
+        for expected in 1..20 {
+            assert_eq!(succeed(next_of([&early, &late]).await), expected);
+        }
+        return;
+    }
     handle_each_once(&late, 1..20).await;
     assert_eq!(succeed(slow_job), 0);
 }
@@ -195,7 +208,9 @@ pub async fn draining_repeats_nothing_and_handlers_can_publish(subject: Subject)
     let running = old_app.next_call().await;
     old.signal(Signal::TERM);
     let _new = subject.replica(WORKER, &new_app).await;
-    handle_each_once(&new_app, 1..10).await;
+    // In an ordered partition the others wait for the running one.
+    let held_from = if subject.profile().ordered { 1 } else { 10 };
+    handle_each_once(&new_app, 1..held_from).await;
 
     // Longer than a lease, and than daprd's grace period.
     new_app.expect_no_call(2 * SHORT_LEASE).await;
@@ -203,7 +218,7 @@ pub async fn draining_repeats_nothing_and_handlers_can_publish(subject: Subject)
     assert!(!running.is_abandoned());
     assert_eq!(succeed(running), 0);
     assert!(old.exited().await.success());
-    handle_each_once(&new_app, [10]).await;
+    handle_each_once(&new_app, held_from..=10).await;
     subject.drained().await;
     tokio::join!(old_app.expect_no_call(QUIET), new_app.expect_no_call(QUIET));
 }
