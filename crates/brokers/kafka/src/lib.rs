@@ -1,1 +1,35 @@
-//! The Kafka driver.
+//! The `pubsub.kafka` driver, on librdkafka: daprd's records, partitioner and consumer groups.
+
+mod broker;
+mod claims;
+mod client;
+mod consumer;
+mod dead;
+mod errors;
+mod feeds;
+mod inspector;
+mod member;
+mod names;
+mod native;
+mod offsets;
+mod oidc;
+mod options;
+mod publisher;
+mod record;
+mod retries;
+mod security;
+mod settings;
+mod survey;
+mod table;
+mod topics;
+
+use std::sync::Arc;
+
+use pillion_core::Descriptor;
+
+pub static DESCRIPTOR: Descriptor = Descriptor {
+    types: &["pubsub.kafka"],
+    options: options::OPTIONS,
+    capabilities: &["BULK_PUBLISH"],
+    open: |options| Ok(Arc::new(broker::KafkaBroker::new(settings::Settings::read(options)?))),
+};
