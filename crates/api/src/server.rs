@@ -117,7 +117,8 @@ impl Servers {
     fn builder(&self, port: Port) -> auto::Builder<TokioExecutor> {
         let settings = &self.api.settings;
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder.http1().max_buf_size(settings.max_header_size.max(256 << 10));
+        // Our responses are tiny, and a plain send costs the kernel less than a vectored one.
+        builder.http1().writev(false).max_buf_size(settings.max_header_size.max(256 << 10));
         // Streams are not limited, since each streaming subscription holds one for good.
         builder.http2().max_concurrent_streams(None).auto_date_header(false);
         builder.http2().max_header_list_size(settings.max_header_size.try_into().unwrap_or(u32::MAX));
