@@ -17,11 +17,12 @@ mod subscription;
 mod text;
 mod yaml;
 
-pub use component::{PubSub, SecretStore, TopicScopes};
+pub use component::{ClaimStore, Claims, PubSub, SecretStore, TopicScopes};
 pub use configuration::{
     ApiLogging, ApiRules, Configuration, LabelRules, MetricsSettings, Otlp, SecretScopes, Tracing,
 };
 pub use diagnostic::{Diagnostic, Place, Severity, closest, listed, printable, steers_terminal, suggest};
+pub use expression::IdempotencyKey;
 pub use foreign::{DaprdResources, Foreign};
 pub use loader::Loader;
 pub use resiliency::{BreakerCounts, BreakerPolicy, Matching, Policies, RetryPause, RetryPolicy, Trip};

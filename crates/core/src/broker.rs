@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use crate::{BrokerError, Message, Metadata, Pauses, Profile};
+use crate::{BrokerError, Ledger, Message, Metadata, Pauses, Profile};
 
 /// A subscription as the broker knows it: the replicas that share one copy of a topic's messages.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -113,6 +113,16 @@ pub trait Broker: Send + Sync {
 
     /// The broker's objects behind a group, in the operator's words: `stream "jobs", group "app"`.
     fn entities(&self, group: &Group) -> String;
+
+    /// Whether [`Self::publish`] holds a message back until its [`Message::deliver_at`].
+    fn delays(&self) -> bool {
+        false
+    }
+
+    /// The broker's own place for claims, which needs no setting.
+    fn ledger(&self) -> Option<Arc<dyn Ledger>> {
+        None
+    }
 
     /// Succeeds once the broker has answered.
     async fn ping(&self) -> Result<(), BrokerError>;

@@ -38,5 +38,8 @@ pub trait ClaimStore: Send + Sync {
     async fn release(&self, key: &str, owner: &str) -> Result<(), BrokerError>;
 
     /// The claims whose keys start with `prefix`, with every change that was confirmed before this call.
-    async fn list(&self, prefix: &str) -> Result<Vec<Claim>, BrokerError>;
+    /// Only the stores that partitions are handed over through need it.
+    async fn list(&self, _prefix: &str) -> Result<Vec<Claim>, BrokerError> {
+        Err(BrokerError::rejected("this claim store cannot list its keys"))
+    }
 }

@@ -20,6 +20,8 @@ pub enum DeadReason {
     Undecodable,
     /// A routing rule could not be evaluated.
     RuleFailed,
+    /// Its idempotency key could not be computed.
+    NoKey,
     /// The app answered DROP.
     Dropped,
     Expired,
@@ -35,6 +37,7 @@ impl DeadReason {
             Self::NoHandler => "no-handler",
             Self::Undecodable => "undecodable",
             Self::RuleFailed => "rule-failed",
+            Self::NoKey => "no-key",
             Self::Dropped => "dropped",
             Self::Expired => "expired",
             Self::Unmatched => "unmatched",

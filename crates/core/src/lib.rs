@@ -9,6 +9,7 @@ pub mod duration;
 pub mod envelope;
 mod error;
 mod lanes;
+mod ledger;
 mod message;
 mod options;
 
@@ -19,7 +20,8 @@ pub use dead_letter::{DeadLetter, DeadReason};
 pub use descriptor::{Caveat, Descriptor, Drivers, HandlerLimit, OptionDoc, Pauses, Profile, Promise, Support};
 pub use error::{BrokerError, ErrorKind};
 pub use lanes::Lanes;
-pub use message::{Message, Metadata};
+pub use ledger::{Ledger, LedgerDescriptor, Ledgers};
+pub use message::{DELIVER_AT, Message, Metadata};
 pub use options::{OptionError, OptionReader, Options, parse_flag};
 
 /// A version 4 UUID from a fast generator: unique, but no secret.

@@ -1,9 +1,11 @@
 //! A pub/sub component at run time: its broker, its shared limit and its policies.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use pillion_config::{Policies, PubSub};
-use pillion_core::{Broker, HandlerLimit, OptionError};
+use parking_lot::Mutex;
+use pillion_config::{Claims, Policies, PubSub, Settings};
+use pillion_core::{Broker, HandlerLimit, Ledger, OptionError};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,6 +21,8 @@ pub struct Component {
     pub shared_limit: Arc<Limit>,
     pub inbound: Guard,
     pub outbound: Guard,
+    /// By the name of a `claimStore`; the broker's own has none.
+    ledgers: Mutex<HashMap<Option<String>, Option<Arc<dyn Ledger>>>>,
 }
 
 /// The connection, which lasts through any reload that leaves the driver's options alone.
@@ -55,11 +59,22 @@ impl Component {
             Guard::new(policies, PolicyMeter { metrics: metrics.clone(), resource, direction, target })
         };
         let (inbound, outbound) = (guard(&spec.inbound, "inbound"), guard(&spec.outbound, "outbound"));
-        Ok(Self { spec, link, shared_limit, inbound, outbound })
+        Ok(Self { spec, link, shared_limit, inbound, outbound, ledgers: Mutex::default() })
     }
 
     pub fn broker(&self) -> &dyn Broker {
         &*self.link.broker
+    }
+
+    /// Where a subscription with these settings keeps its claims. Each store is opened once.
+    pub fn ledger(&self, settings: &Settings) -> Option<Arc<dyn Ledger>> {
+        let named = match self.spec.claims(settings).ok()? {
+            Claims::Nowhere => return None,
+            Claims::InItsBroker => None,
+            Claims::In(store) => Some(store),
+        };
+        let open = || named.map_or_else(|| self.broker().ledger(), |store| (store.driver.open)(&store.options).ok());
+        self.ledgers.lock().entry(named.map(|store| store.name.clone())).or_insert_with(open).clone()
     }
 
     pub fn handler_limit(&self) -> HandlerLimit {

@@ -22,9 +22,20 @@ use crate::metrics::Metrics;
 use crate::publish::Publisher;
 use crate::slots::Limit;
 use crate::subscription::{Plan, Running};
+use crate::tally::Tally;
 
 /// How long a change waits for its subscriptions to be live, so that a broker which is down holds up nothing else.
 const SETTLING: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct EngineSettings {
+    pub app_id: String,
+    pub namespace: String,
+    /// The most calls at once, across all subscriptions.
+    pub max_calls: Option<usize>,
+    /// For a sidecar that runs to completion.
+    pub tally: Option<Arc<Tally>>,
+}
 
 pub struct Engine {
     shared: Arc<Shared>,
@@ -39,6 +50,8 @@ pub struct Engine {
 /// What every publish and delivery may use.
 pub(crate) struct Shared {
     pub app_id: String,
+    pub namespace: String,
+    pub tally: Option<Arc<Tally>>,
     pub metrics: Arc<Metrics>,
     pub app_limit: Option<Arc<Limit>>,
     /// Fires when a drain begins.
@@ -73,6 +86,8 @@ pub enum SubscribeError {
     UnknownPubSub,
     #[error("the topic is outside this app's scopes")]
     Forbidden,
+    #[error("{0}")]
+    Unusable(String),
     #[error("the sidecar is stopping")]
     Draining,
 }
@@ -84,10 +99,15 @@ pub struct Stream {
 }
 
 impl Engine {
-    /// `max_calls` limits the calls at once across all subscriptions.
-    pub fn new(app_id: &str, max_calls: Option<usize>, meter: &Meter, tracer: Tracer) -> Self {
+    pub fn new(
+        EngineSettings { app_id, namespace, max_calls, tally }: EngineSettings,
+        meter: &Meter,
+        tracer: Tracer,
+    ) -> Self {
         let shared = Shared {
-            app_id: app_id.into(),
+            app_id,
+            namespace,
+            tally,
             metrics: Arc::new(Metrics::new(meter)),
             app_limit: max_calls.map(Limit::new),
             stopping: CancellationToken::new(),
@@ -174,8 +194,9 @@ impl Engine {
         let wanted = state.wanted.get(&key).filter(|_| !self.shared.stopping.is_cancelled()).and_then(
             |(subscription, handler)| {
                 let component = self.components.read().get(&subscription.pubsub)?.clone();
-                let usable =
-                    component.spec.scopes.may_subscribe(&subscription.topic) && !subscription.routes.is_empty();
+                let usable = component.spec.scopes.may_subscribe(&subscription.topic)
+                    && !subscription.routes.is_empty()
+                    && component.spec.claims(&subscription.settings).is_ok();
                 usable.then(|| (subscription.clone(), component, handler.clone()))
             },
         );
@@ -201,6 +222,8 @@ impl Engine {
         if !spec.scopes.may_subscribe(&subscription.topic) {
             return Err(SubscribeError::Forbidden);
         }
+        spec.claims(&subscription.settings)
+            .map_err(|(cause, remedy)| SubscribeError::Unusable(format!("{cause}; {remedy}")))?;
         let (stream, live) = {
             let mut state = self.subscriptions.lock();
             state.streams_opened += 1;
@@ -236,10 +259,24 @@ impl Engine {
         join_all(live.into_iter().map(comes_true)).await;
     }
 
+    /// Whether any subscription has messages waiting at its broker. A broker that does not answer may have.
+    pub async fn has_backlog(&self) -> bool {
+        let answers = join_all(
+            self.plans().into_iter().map(async |plan| plan.component.broker().backlog(&plan.group, Queue::Live).await),
+        )
+        .await;
+        answers
+            .into_iter()
+            .any(|answer| answer.map_or_else(|error| error.is_transient(), |backlog| backlog.waiting > 0))
+    }
+
+    fn plans(&self) -> Vec<Arc<Plan>> {
+        self.subscriptions.lock().running.values().map(Running::plan).collect()
+    }
+
     /// Asks the brokers for each subscription's backlog, for the metrics.
     pub async fn measure_backlogs(&self) {
-        let plans: Vec<_> = self.subscriptions.lock().running.values().map(Running::plan).collect();
-        join_all(plans.iter().map(async |plan| {
+        join_all(self.plans().iter().map(async |plan| {
             let [pubsub, topic] = plan.labels();
             let count =
                 async |queue| timeout(SETTLING, plan.component.broker().backlog(&plan.group, queue)).await.ok()?.ok();

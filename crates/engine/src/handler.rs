@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use pillion_core::Message;
 use pillion_core::envelope::Event;
 use pillion_telemetry::TraceContext;
@@ -19,11 +20,25 @@ pub struct Call<'a> {
     pub event: Event<'a>,
     pub message: &'a Message,
     pub raw: bool,
+    /// An HTTP app is to get the bare payload.
+    pub unwrap: bool,
     /// Unique, and the same at each attempt in this replica.
     pub id: Uuid,
     /// From 1.
     pub attempt: u32,
     pub trace: Option<TraceContext>,
+}
+
+impl Call<'_> {
+    /// The bytes that were published. The error is the answer for a message whose envelope has none.
+    pub fn payload(&self) -> Result<Bytes, Answer> {
+        if self.raw {
+            return Ok(self.message.body.clone());
+        }
+        self.event
+            .payload(&self.message.metadata)
+            .map_err(|error| Answer::Undecodable(format!("the payload cannot be read: {error}")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +73,10 @@ pub enum Status {
 }
 
 impl Answer {
+    pub(crate) fn reached_the_app(&self) -> bool {
+        !matches!(self, Self::NotDelivered | Self::Undecodable(_))
+    }
+
     /// A failure with no status code.
     pub fn failed(response: impl Into<String>) -> Self {
         Self::Failed(Failure { status: None, retry_after: None, response: response.into() })

@@ -11,8 +11,11 @@ mod metrics;
 mod publish;
 mod slots;
 mod subscription;
+mod tally;
+mod timing;
 
 pub use backoff::Backoff;
-pub use engine::{Engine, Listing, Stream, SubscribeError};
+pub use engine::{Engine, EngineSettings, Listing, Stream, SubscribeError};
 pub use handler::{Answer, Call, Failure, Handler, Status};
 pub use publish::{Publication, PublishError, Publisher};
+pub use tally::Tally;

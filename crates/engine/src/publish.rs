@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use pillion_core::envelope::{self, EnvelopeError, Stamp, Trace};
 use pillion_core::{BrokerError, ErrorKind, Message, Metadata, Stored, duration};
 use tokio::time::{Instant, sleep, timeout};
@@ -13,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::backoff::Backoff;
 use crate::component::Component;
 use crate::engine::Shared;
+use crate::timing;
 
 /// How long a publish waits for a broker, unless the user wrote a timeout.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -80,10 +80,16 @@ impl Publisher<'_> {
         if !spec.scopes.may_publish(topic) {
             return Err(PublishError::Forbidden);
         }
-        if let Some((key, _)) = find(&metadata, &["deliverAfter", "deliverAt"]) {
-            return Err(PublishError::Metadata(format!("{key} is not supported by {}", spec.type_name)));
+        let due = timing::schedule(&mut metadata).map_err(PublishError::Metadata)?;
+        if due.is_some() && !self.component.broker().delays() {
+            return Err(PublishError::Metadata(format!(
+                "deliverAfter and deliverAt are not supported by {}",
+                spec.type_name
+            )));
         }
-        let expiration = expiration(&metadata).filter(|_| !spec.driver.capabilities.contains(&"MESSAGE_TTL"));
+        let expiration =
+            timing::expiration(&metadata, due).filter(|_| !spec.driver.capabilities.contains(&"MESSAGE_TTL"));
+        self.shared.tally.iter().for_each(|tally| tally.touch());
         if !raw {
             let stamp = Stamp { source: &self.shared.app_id, pubsub: &spec.name, topic, trace: &trace, expiration };
             return Ok(envelope::seal(&payload, content_type, metadata, &stamp)?);
@@ -202,23 +208,4 @@ impl Publisher<'_> {
             );
         }
     }
-}
-
-/// The first of these keys that is written, in any letter case.
-fn find<'a>(metadata: &'a Metadata, keys: &[&str]) -> Option<(&'a String, &'a String)> {
-    keys.iter()
-        .find_map(|name| metadata.iter().find(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_empty()))
-}
-
-fn expiration(metadata: &Metadata) -> Option<Timestamp> {
-    let (key, value) = find(metadata, &["ttl", "ttlInSeconds"])?;
-    let Some(ttl) = duration::parse_or_count(value.trim(), Duration::from_secs(1)) else {
-        tracing::warn!(
-            "a message will not expire: its {key} is neither a duration such as 90s nor a number of seconds"
-        );
-        return None;
-    };
-    // The envelope holds whole seconds. Rounding down would end a message before its time.
-    let rounding = if ttl.is_zero() { Duration::ZERO } else { Duration::from_nanos(999_999_999) };
-    Timestamp::now().checked_add(ttl + rounding).ok()
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use pillion_config::{Diagnostic, Identity, Loader, PubSub, Resources, RunApp, Severity, Sources, Subscription};
-use pillion_core::Drivers;
 
 use crate::Finding;
 
@@ -46,29 +45,29 @@ impl App {
 
 impl Project {
     /// With an `app_id`, the files are read for that app alone.
-    pub fn load(inputs: Inputs, app_id: Option<&str>, drivers: Drivers) -> Self {
+    pub fn load(inputs: Inputs, app_id: Option<&str>, loader: fn(Sources, Identity) -> Loader) -> Self {
         let mut project = Self { apps: Vec::new(), whole: None, run_ids: Vec::new(), is_for_one_app: app_id.is_some() };
         match inputs {
             Inputs::RunFile(apps) => {
                 for (app, sources) in apps {
                     if app_id.is_none_or(|id| id == app.app_id) {
-                        let resources = Loader::new(sources, Identity::from_env(&app.app_id), drivers).load();
+                        let resources = loader(sources, Identity::from_env(&app.app_id)).load();
                         project.apps.push(App { resources, listens: Some(app.app_port.is_some()) });
                     }
                     project.run_ids.push(app.app_id);
                 }
             }
             Inputs::Shared(sources) => {
-                let identity_of = |id: &str| {
+                let loader_for = |sources, id: &str| {
                     let mut identity = Identity::from_env(id);
                     // A command runs outside the pods that the files are for.
                     identity.pod_name.get_or_insert_with(|| "pod".into());
-                    identity
+                    loader(sources, identity)
                 };
                 let apps = match app_id {
-                    Some(id) => vec![Loader::new(sources, identity_of(id), drivers).load()],
+                    Some(id) => vec![loader_for(sources, id).load()],
                     None => {
-                        let (whole, apps) = Loader::load_for_all(&sources, identity_of, drivers);
+                        let (whole, apps) = Loader::load_for_all(&sources, loader_for);
                         project.whole = Some(whole);
                         apps
                     }

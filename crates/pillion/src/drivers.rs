@@ -1,8 +1,9 @@
-//! The brokers that this binary is built with.
+//! The brokers and claim stores that this binary is built with.
 
-use pillion_core::Drivers;
+use pillion_config::{Identity, Loader, Sources};
+use pillion_core::{Drivers, Ledgers};
 
-pub static DRIVERS: Drivers = &[
+static DRIVERS: Drivers = &[
     &pillion_memory::DESCRIPTOR,
     &pillion_sqlite::DESCRIPTOR,
     &pillion_redis::DESCRIPTOR,
@@ -13,3 +14,9 @@ pub static DRIVERS: Drivers = &[
     #[cfg(feature = "jetstream")]
     &pillion_jetstream::DESCRIPTOR,
 ];
+
+static LEDGERS: Ledgers = &[&pillion_sqlite::LEDGER, &pillion_redis::LEDGER];
+
+pub fn loader(sources: Sources, identity: Identity) -> Loader {
+    Loader::new(sources, identity, DRIVERS).with_ledgers(LEDGERS)
+}

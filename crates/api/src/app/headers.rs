@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use pillion_engine::Call;
 
 use crate::observe::{BAGGAGE, GRPC_TRACE_BIN, TRACEPARENT, TRACESTATE, trace_bin_value, traceparent_value};
@@ -65,6 +65,9 @@ pub fn add(headers: &mut HeaderMap, call: &Call, grpc: bool, bulk: bool) {
         text.into_iter().for_each(|text| offer(Some(name.clone()), &text, key));
     }
     if !bulk {
+        if call.unwrap && !grpc {
+            attributes(call).for_each(|(key, text)| offer(format!("ce-{key}").try_into().ok(), &text, key));
+        }
         let is_carried = |key: &str| {
             let ends_in_bin =
                 key.get(key.len().saturating_sub(4)..).is_some_and(|end| end.eq_ignore_ascii_case("-bin"));
@@ -85,6 +88,19 @@ pub fn add(headers: &mut HeaderMap, call: &Call, grpc: bool, bulk: bool) {
             headers.insert(GRPC_TRACE_BIN, trace_bin_value(context));
         }
     }
+}
+
+/// The event's attributes as the CloudEvents HTTP binding writes them in binary mode.
+fn attributes<'a>(call: &'a Call) -> impl Iterator<Item = (&'a str, String)> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+    let all = call.event.attributes().filter(|_| call.event.is_cloud_event());
+    let carried = all.filter(|(key, json)| {
+        !matches!(*key, "data" | "data_base64" | "datacontenttype") && !matches!(*json, "null" | r#""""#)
+    });
+    carried.map(|(key, json)| {
+        let text = serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
+        (key, utf8_percent_encode(&text, ESCAPED).to_string())
+    })
 }
 
 fn name(key: &str, grpc: bool) -> Option<HeaderName> {

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use pillion_config::SubscriptionSpec;
-use pillion_core::envelope::{CLOUD_EVENT_JSON, Event};
+use pillion_core::envelope::{CLOUD_EVENT_JSON, Event, OCTET_STREAM};
 use pillion_engine::meter::{Counter, Family, Meter, Timing};
 use pillion_engine::{Answer, Call, Failure, Handler, Status};
 use tokio::sync::watch;
@@ -158,10 +158,21 @@ impl HttpApp {
 #[async_trait]
 impl Handler for HttpApp {
     async fn call(&self, call: &Call<'_>) -> Answer {
-        let content_type = const { HeaderValue::from_static(CLOUD_EVENT_JSON) };
-        let mut request = self.request(Method::POST, call.path, content_type, call.event.json().clone());
+        let (content_type, body) = match call.unwrap.then(|| call.payload()) {
+            None => (const { HeaderValue::from_static(CLOUD_EVENT_JSON) }, call.event.json().clone()),
+            Some(Ok(payload)) => (
+                HeaderValue::try_from(&*call.event.payload_type()).unwrap_or(HeaderValue::from_static(OCTET_STREAM)),
+                payload,
+            ),
+            Some(Err(answer)) => return answer,
+        };
+        let mut request = self.request(Method::POST, call.path, content_type, body);
         headers::add(request.headers_mut(), call, false, false);
-        self.deliver(call.path, request).await.map_or_else(|answer| answer, |body| answer_in(&body))
+        match self.deliver(call.path, request).await.map(|body| answer_in(&body)) {
+            // A service that knows nothing of Dapr may well answer `{"status":"ok"}`.
+            Ok(Answer::UnknownStatus(_)) | Err(Answer::UnknownStatus(_)) if call.unwrap => Answer::Success,
+            Ok(answer) | Err(answer) => answer,
+        }
     }
 
     async fn call_bulk(&self, calls: &[Call<'_>]) -> Vec<Answer> {

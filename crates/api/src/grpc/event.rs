@@ -16,13 +16,7 @@ const DEEPEST: usize = 24;
 
 /// The error is the answer for a message that has no such form.
 pub fn cloud_event(call: &Call) -> Result<TopicEventCeRequest, Answer> {
-    let event = &call.event;
-    let data = match call.raw {
-        true => call.message.body.clone(),
-        false => event
-            .payload(&call.message.metadata)
-            .map_err(|error| Answer::Undecodable(format!("the payload cannot be read: {error}")))?,
-    };
+    let (event, data) = (&call.event, call.payload()?);
     // All the members of plain JSON from a producer without Dapr are payload.
     let is_envelope = event.is_cloud_event();
     let text = |name| event.text(name).filter(|_| is_envelope).map(Cow::into_owned).unwrap_or_default();

@@ -119,6 +119,7 @@ async fn subscribe(
     let stream = api.engine.subscribe(subscription, subscriber).await.map_err(|error| match error {
         SubscribeError::UnknownPubSub => target.not_found(&Metadata::new()).into(),
         SubscribeError::Forbidden => refused(target.forbidden().message),
+        SubscribeError::Unusable(cause) => refused(cause),
         SubscribeError::Draining => closed(),
     })?;
     api.resources().diagnose(&checked).iter().for_each(pillion_telemetry::log_diagnostic);

@@ -84,6 +84,10 @@ impl Api {
         self.ready.store(ready, Ordering::Relaxed);
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Ordering::Relaxed)
+    }
+
     /// Waits until a caller has asked for a shutdown that is at least this urgent.
     pub async fn shutdown_asked(&self, urgency: Shutdown) {
         drop(self.shutdown.subscribe().wait_for(|asked| *asked >= Some(urgency)).await);
@@ -100,7 +104,7 @@ impl Api {
     }
 
     pub(crate) fn health(&self, app_id: Option<&str>) -> Result<(), ApiError> {
-        if !self.ready.load(Ordering::Relaxed) {
+        if !self.is_ready() {
             return Err(ApiError::internal("ERR_HEALTH_NOT_READY", "dapr is not ready"));
         }
         match app_id {

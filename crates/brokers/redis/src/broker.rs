@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use pillion_core::{Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored};
+use pillion_core::{
+    Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Ledger, Message, Peeked, Profile, Queue, Stored,
+};
 
 use crate::consumer::RedisConsumer;
+use crate::ledger::RedisLedger;
 use crate::locator::Locator;
 use crate::publisher::Publisher;
 use crate::router::Router;
@@ -66,6 +69,10 @@ impl Broker for RedisBroker {
 
     async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
         findings::of_server(&self.router.to(&group.topic)).await
+    }
+
+    fn ledger(&self) -> Option<Arc<dyn Ledger>> {
+        Some(Arc::new(RedisLedger(self.router.clone())))
     }
 
     async fn ping(&self) -> Result<(), BrokerError> {

@@ -6,6 +6,7 @@ mod entry;
 mod errors;
 mod findings;
 mod keys;
+mod ledger;
 mod link;
 mod locator;
 mod options;
@@ -23,11 +24,17 @@ mod topology;
 
 use std::sync::Arc;
 
-use pillion_core::Descriptor;
+use pillion_core::{Descriptor, LedgerDescriptor};
 
 pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.redis"],
     options: options::OPTIONS,
     capabilities: &[],
     open: |options| Ok(Arc::new(broker::RedisBroker::new(settings::Settings::read(options)?))),
+};
+
+/// Dapr's Redis state store and pub/sub have the same options for reaching the server.
+pub static LEDGER: LedgerDescriptor = LedgerDescriptor {
+    type_name: "state.redis",
+    open: |options| Ok((DESCRIPTOR.open)(options)?.ledger().expect("Redis keeps claims")),
 };

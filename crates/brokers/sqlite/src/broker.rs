@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use pillion_core::{Backlog, Broker, BrokerError, Consumer, Group, Message, Peeked, Profile, Queue, Stored};
+use pillion_core::{Backlog, Broker, BrokerError, Consumer, Group, Ledger, Message, Peeked, Profile, Queue, Stored};
 
 use crate::config::Config;
 use crate::consumer::SqliteConsumer;
 use crate::database::Access;
+use crate::ledger::SqliteLedger;
 use crate::worker::Worker;
 
 pub struct SqliteBroker {
@@ -30,6 +31,15 @@ impl Broker for SqliteBroker {
 
     fn entities(&self, group: &Group) -> String {
         format!("topic {:?}, group {:?} in {:?}", group.topic, group.consumer_id, self.worker.config.path)
+    }
+
+    fn delays(&self) -> bool {
+        true
+    }
+
+    /// In a file beside the broker's, so that claims and messages do not wait for each other's lock.
+    fn ledger(&self) -> Option<Arc<dyn Ledger>> {
+        Some(Arc::new(SqliteLedger::at(self.worker.config.path.with_extension("claims.db"))))
     }
 
     async fn ping(&self) -> Result<(), BrokerError> {

@@ -7,12 +7,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pillion_core::{BrokerError, Consumer, Credit, Delivery, Group, Loan, Message, Queue, Receipt};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::database::Access;
 use crate::error;
 use crate::store::{Member, Store};
 use crate::worker::Worker;
+
+/// Delays follow the wall clock, which runs on while the machine sleeps and timers do not.
+const RECHECK_CLOCK: Duration = Duration::from_secs(10);
 
 pub struct SqliteConsumer {
     worker: Arc<Worker>,
@@ -62,9 +66,14 @@ impl Consumer for SqliteConsumer {
             if self.closed.load(Ordering::Relaxed) {
                 return Err(BrokerError::rejected("the consumer is closed"));
             }
-            let lent =
+            let (lent, next_due) =
                 self.call(Access::Write, move |store, member| store.lend(member, credit.messages, lease)).await?;
-            if !lent.is_empty() || stop.run_until_cancelled(rung).await.is_none() {
+            if !lent.is_empty()
+                || stop
+                    .run_until_cancelled(timeout(next_due.map_or(Duration::MAX, |due| due.min(RECHECK_CLOCK)), rung))
+                    .await
+                    .is_none()
+            {
                 return Ok(lent);
             }
         }

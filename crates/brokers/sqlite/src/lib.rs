@@ -9,6 +9,7 @@ mod config;
 mod consumer;
 mod database;
 mod error;
+mod ledger;
 mod presence;
 mod schema;
 mod store;
@@ -17,7 +18,7 @@ mod worker;
 
 use std::sync::Arc;
 
-use pillion_core::Descriptor;
+use pillion_core::{Descriptor, LedgerDescriptor};
 
 pub use config::DEFAULT_PATH;
 
@@ -26,6 +27,11 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     options: config::OPTIONS,
     capabilities: &[],
     open: |options| Ok(Arc::new(broker::SqliteBroker::new(config::Config::read(options)?))),
+};
+
+pub static LEDGER: LedgerDescriptor = LedgerDescriptor {
+    type_name: "state.sqlite",
+    open: |options| Ok(Arc::new(ledger::SqliteLedger::from_options(options)?)),
 };
 
 /// A positive number that no other process, and no earlier database at this path, has used.

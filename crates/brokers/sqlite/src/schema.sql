@@ -37,6 +37,14 @@ CREATE TABLE entries (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX entries_held ON entries (queue) WHERE holder IS NOT NULL;
 
+-- A message that joins a queue when it falls due.
+CREATE TABLE delays (
+    queue INTEGER NOT NULL,
+    due INTEGER NOT NULL,
+    message INTEGER NOT NULL,
+    PRIMARY KEY (queue, due, message)
+) STRICT, WITHOUT ROWID;
+
 -- Whom to wake when a queue has something new.
 CREATE TABLE consumers (
     id INTEGER PRIMARY KEY,

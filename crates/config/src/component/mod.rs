@@ -1,5 +1,6 @@
 //! Components: what all types have in common.
 
+mod claim_store;
 mod missing_driver;
 mod options;
 mod pubsub;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 use pillion_core::{Drivers, duration};
 
+pub(crate) use claim_store::read_claim_store;
+pub use claim_store::{ClaimStore, Claims};
 pub use pubsub::PubSub;
 pub(crate) use pubsub::{LoadedPubSub, default_pubsub, read_pubsub};
 pub use secret_store::SecretStore;

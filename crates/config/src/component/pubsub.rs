@@ -1,11 +1,12 @@
 //! Pub/sub components.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use pillion_core::{Descriptor, Group, Metadata, OptionDoc, Options, Support, parse_flag};
+use pillion_core::{Broker, Descriptor, Group, Metadata, OptionDoc, Options, Support, parse_flag};
 
 use super::options::{Written, check_options, find, unfilled};
-use super::{Component, Surroundings, TopicScopes};
+use super::{ClaimStore, Component, Surroundings, TopicScopes};
 use crate::documents::{Document, Kind, SourceFile};
 use crate::yaml::Node;
 use crate::{DEFAULT_EMBEDDED_PATH, Policies, Scopes, Settings, Severity, container_apps};
@@ -33,6 +34,10 @@ pub struct PubSub {
     pub topic_prefix: String,
     pub scopes: TopicScopes,
     pub defaults: Settings,
+    /// The broker has a place of its own for claims.
+    pub keeps_claims: bool,
+    /// Those that its subscriptions may name.
+    pub claim_stores: Vec<Arc<ClaimStore>>,
     pub inbound: Policies,
     pub outbound: Policies,
 }
@@ -74,7 +79,7 @@ pub(crate) fn default_pubsub(path: &Path) -> Document {
 
 /// The options that the sidecar reads, whatever the driver.
 fn sidecar_keys() -> impl Iterator<Item = &'static str> + Clone {
-    let settings = Settings::KEYS.iter().chain(Settings::UNSUPPORTED_KEYS).copied();
+    let settings = Settings::KEYS.iter().copied();
     [CONSUMER_ID].into_iter().chain(TopicScopes::BY_APP_KEYS).chain(TopicScopes::LIST_KEYS).chain(settings)
 }
 
@@ -115,12 +120,15 @@ pub(crate) fn read_pubsub(
         let path = embedded.unwrap_or(Path::new(written.as_deref().unwrap_or(DEFAULT_EMBEDDED_PATH)));
         set(&mut values, EMBEDDED_PATH, &around.sources.broker_path(path).to_string_lossy());
     }
-    let options: Options = values.into_iter().collect();
+    // JetStream has a `rateLimit` of its own, which is a bare number.
+    let is_shared_name = |name: &str| name.eq_ignore_ascii_case(Settings::RATE_LIMIT) && has_option(driver, name);
+    let for_side = |sidecar: bool| -> Options {
+        values.iter().filter(|(name, value)| !is_shared_name(name) || value.contains('/') == sidecar).cloned().collect()
+    };
+    let options = for_side(false);
 
-    let defaults = read_sidecar_options(component, driver, &written, &options);
-    if is_complete {
-        check_with_driver(component, driver, &written, &options);
-    }
+    let defaults = read_sidecar_options(component, &written, &for_side(true));
+    let broker = is_complete.then(|| check_with_driver(component, driver, &written, &options)).flatten();
     if component.report.failed() {
         return None;
     }
@@ -143,6 +151,8 @@ pub(crate) fn read_pubsub(
         scopes: TopicScopes::read(&options, &identity.app_id),
         options,
         defaults,
+        keeps_claims: broker.is_some_and(|broker| broker.ledger().is_some()),
+        claim_stores: Vec::new(),
         inbound: Policies::default(),
         outbound: Policies::default(),
     };
@@ -172,18 +182,7 @@ fn has_option(driver: &Descriptor, name: &str) -> bool {
     driver.options.iter().any(|option| option.name.eq_ignore_ascii_case(name))
 }
 
-fn read_sidecar_options<'a>(
-    component: &Component<'a>,
-    driver: &Descriptor,
-    written: &[Written<'a>],
-    options: &Options,
-) -> Settings {
-    // JetStream has a `rateLimit` of its own.
-    for option in written.iter().filter(|option| !has_option(driver, option.name)) {
-        if let Some((cause, remedy)) = Settings::unsupported(option.name, &option.value) {
-            option.at.note(Severity::Error, cause, remedy);
-        }
-    }
+fn read_sidecar_options<'a>(component: &Component<'a>, written: &[Written<'a>], options: &Options) -> Settings {
     for option in TopicScopes::BY_APP_KEYS.iter().filter_map(|key| find(written, key)) {
         if !TopicScopes::is_well_formed(&option.value) {
             let cause = format!("a part of {} is not `app=topics`, so an app may be left unrestricted", option.name);
@@ -196,7 +195,12 @@ fn read_sidecar_options<'a>(
     settings
 }
 
-fn check_with_driver<'a>(component: &Component<'a>, driver: &Descriptor, written: &[Written<'a>], options: &Options) {
+fn check_with_driver<'a>(
+    component: &Component<'a>,
+    driver: &Descriptor,
+    written: &[Written<'a>],
+    options: &Options,
+) -> Option<Arc<dyn Broker>> {
     let is_turned_on = |doc: &&OptionDoc| {
         let value = options.get(doc.name).map(str::trim);
         value.is_some_and(|value| parse_flag(value) != Some(false) && !value.eq_ignore_ascii_case(doc.default))
@@ -216,10 +220,12 @@ fn check_with_driver<'a>(component: &Component<'a>, driver: &Descriptor, written
                 let cause = format!("with option {option}, {}", instead.join(", and "));
                 component.option_field(written, option).warn(cause, "remove it, unless that is what you want");
             }
+            Some(broker)
         }
         Err(mut errors) => {
             errors.retain(|error| !refused.iter().any(|doc| doc.name == error.option));
             component.refuse_options(written, errors, component.cannot_start);
+            None
         }
     }
 }

@@ -13,7 +13,7 @@ use super::Expression;
 use super::prepare::{FIELDS_OF, children, text_literal};
 
 /// From here on, a double cannot tell neighbouring integers apart.
-const FIRST_INEXACT: u64 = 1 << 53;
+pub(super) const FIRST_INEXACT: u64 = 1 << 53;
 
 /// The parts of a JSON value that expressions can read.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,6 +75,11 @@ impl<'a> Event<'a> {
             }
             result => result,
         }
+    }
+
+    /// Large integers stay exact, whatever the expression needs.
+    pub(super) fn evaluate(self, expression: &Expression) -> Result<Value, String> {
+        expression.evaluate([(Self::NAME, self.value)])
     }
 }
 

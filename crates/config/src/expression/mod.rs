@@ -1,6 +1,7 @@
 //! CEL expressions, compiled once and run within limits.
 
 mod event;
+mod key;
 mod prepare;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
 use regex::{Regex, RegexBuilder};
 
 pub(crate) use event::{Event, Wanted};
+pub use key::IdempotencyKey;
 use prepare::Survey;
 
 const LONGEST: usize = 4096;
@@ -73,28 +75,31 @@ impl Expression {
 
     /// The error completes "the expression ...", and holds none of the variables' values.
     pub fn test<'a>(&self, variables: impl IntoIterator<Item = (&'a str, Value)>) -> Result<bool, String> {
+        match self.evaluate(variables)? {
+            Value::Bool(result) => Ok(result),
+            other => Err(format!("gives a {}, not true or false", other.type_of())),
+        }
+    }
+
+    fn evaluate<'a>(&self, variables: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Value, String> {
         let mut context = self.0.functions.new_inner_scope();
         for (name, value) in variables {
             context.add_variable_from_value(name, value);
         }
-        match context.resolve(&self.0.tree) {
-            Ok(Value::Bool(result)) => Ok(result),
-            Ok(other) => Err(format!("gives a {}, not true or false", other.type_of())),
-            Err(error) => Err(match error {
-                ExecutionError::NoSuchKey(key) if self.0.source.contains(&**key) => {
-                    format!("reads the missing key {key:?}; guard it with has()")
-                }
-                ExecutionError::NoSuchKey(_) => "reads a missing key; guard it with has() or `in`".into(),
-                ExecutionError::UndeclaredReference(name) => format!("uses the unknown name {name:?}"),
-                ExecutionError::NoSuchOverload(overload) => overload.to_string(),
-                ExecutionError::IterationBudgetExceeded { limit } => format!("loops past the limit of {limit} steps"),
-                ExecutionError::FunctionError { function, .. } => format!("gives {function}() a value it cannot take"),
-                ExecutionError::IndexOutOfBounds(_) => "reads past the end of a list".into(),
-                ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => "divides by zero".into(),
-                ExecutionError::Overflow(..) => "overflows".into(),
-                _ => "meets a value of the wrong type".into(),
-            }),
-        }
+        context.resolve(&self.0.tree).map_err(|error| match error {
+            ExecutionError::NoSuchKey(key) if self.0.source.contains(&**key) => {
+                format!("reads the missing key {key:?}; guard it with has()")
+            }
+            ExecutionError::NoSuchKey(_) => "reads a missing key; guard it with has() or `in`".into(),
+            ExecutionError::UndeclaredReference(name) => format!("uses the unknown name {name:?}"),
+            ExecutionError::NoSuchOverload(overload) => overload.to_string(),
+            ExecutionError::IterationBudgetExceeded { limit } => format!("loops past the limit of {limit} steps"),
+            ExecutionError::FunctionError { function, .. } => format!("gives {function}() a value it cannot take"),
+            ExecutionError::IndexOutOfBounds(_) => "reads past the end of a list".into(),
+            ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => "divides by zero".into(),
+            ExecutionError::Overflow(..) => "overflows".into(),
+            _ => "meets a value of the wrong type".into(),
+        })
     }
 }
 

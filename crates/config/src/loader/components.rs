@@ -5,21 +5,26 @@ use std::sync::Arc;
 
 use super::last_good::Reading;
 use super::{FOR_OTHER_BLOCKS, Loader, Pass};
-use crate::component::{Block, Component, Surroundings, read_pubsub, read_secret_store};
+use crate::component::{Block, Component, Surroundings, read_claim_store, read_pubsub, read_secret_store};
 use crate::documents::{Document, Kind};
 use crate::{Declared, Foreign, SecretStore, Severity};
 
 impl Loader {
     pub(super) fn load_components(&mut self, pass: &mut Pass) {
         let (components, contested) = self.admit(pass);
-        let (mut stores, mut pubsubs, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut stores, mut pubsubs, mut foreign, mut unknown]: [Vec<_>; 4] = Default::default();
         for document in components {
             match Block::of(document.type_name()) {
                 Block::PubSub => pubsubs.push(document),
                 Block::SecretStore => stores.push(document),
                 Block::Foreign => {
                     let type_name = document.type_name().to_owned();
-                    let cause = format!("it is skipped, as Pillion does not serve {type_name}");
+                    let cause =
+                        match self.ledgers.iter().any(|ledger| ledger.type_name.eq_ignore_ascii_case(&type_name)) {
+                            true => "it can be a claimStore, but Pillion does not serve the state API".into(),
+                            false => format!("it is skipped, as Pillion does not serve {type_name}"),
+                        };
+                    foreign.push(document);
                     pass.note(document, Severity::Notice, cause, FOR_OTHER_BLOCKS);
                     let file = document.file.path.to_path_buf();
                     pass.resources.foreign.push(Foreign { name: document.name.clone(), type_name, file });
@@ -44,6 +49,12 @@ impl Loader {
             readings.push((document, Reading::of(pubsub, contested.contains(&*document.name))));
             pass.resources.diagnostics.extend(report.finish());
         }
+        let claim_stores = foreign.into_iter().filter_map(|document| {
+            let store = read_claim_store(document, &around, self.ledgers)?;
+            let is_flawed = store.problem.is_some();
+            Some((document, Reading::of(Some(Arc::new(store)), is_flawed)))
+        });
+        self.claim_stores.update(claim_stores.collect(), pass.damage);
         self.pubsubs.update(readings, pass.damage);
     }
 

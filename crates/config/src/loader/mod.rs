@@ -7,7 +7,7 @@ mod subscriptions;
 
 use std::sync::Arc;
 
-use pillion_core::Drivers;
+use pillion_core::{Drivers, Ledgers};
 
 use self::last_good::LastGood;
 use crate::component::{LoadedPubSub, default_pubsub};
@@ -15,8 +15,8 @@ use crate::diagnostic::{listed, suggest};
 use crate::documents::{Damage, Document, Kind, Scan, is_among};
 use crate::resiliency::Resiliency;
 use crate::{
-    Configuration, DaprdResources, Declared, Diagnostic, Identity, Policies, Resources, SecretStore, Severity, Sources,
-    Subscription,
+    ClaimStore, Configuration, DaprdResources, Declared, Diagnostic, Identity, Policies, Resources, SecretStore,
+    Severity, Sources, Subscription,
 };
 
 /// Reads one app's resources, again and again. What a later reading finds broken keeps its last good version.
@@ -24,9 +24,11 @@ pub struct Loader {
     sources: Sources,
     identity: Identity,
     drivers: Drivers,
+    ledgers: Ledgers,
     has_loaded: bool,
     configuration: Configuration,
     stores: LastGood<Arc<SecretStore>>,
+    claim_stores: LastGood<Arc<ClaimStore>>,
     pubsubs: LastGood<LoadedPubSub>,
     resiliencies: LastGood<Resiliency>,
     component_resiliencies: LastGood<[Policies; 2]>,
@@ -60,14 +62,21 @@ impl Loader {
             sources,
             identity,
             drivers,
+            ledgers: &[],
             has_loaded: false,
             configuration: Configuration::default(),
             stores: LastGood::default(),
+            claim_stores: LastGood::default(),
             pubsubs: LastGood::default(),
             resiliencies: LastGood::default(),
             component_resiliencies: LastGood::default(),
             subscriptions: LastGood::default(),
         }
+    }
+
+    /// The kinds of state store that a `claimStore` may be.
+    pub fn with_ledgers(self, ledgers: Ledgers) -> Self {
+        Self { ledgers, ..self }
     }
 
     /// Only the first reading can be fatal: after it there is a last good version to go on with.
@@ -76,13 +85,9 @@ impl Loader {
     }
 
     /// The files as a whole, then as each app that their scopes name sees them. They are parsed once.
-    pub fn load_for_all(
-        sources: &Sources,
-        identity_of: impl Fn(&str) -> Identity,
-        drivers: Drivers,
-    ) -> (Resources, Vec<Resources>) {
+    pub fn load_for_all(sources: &Sources, loader_for: impl Fn(Sources, &str) -> Self) -> (Resources, Vec<Resources>) {
         let scan = Scan::of(sources);
-        let read = |app_id: &str| Self::new(sources.clone(), identity_of(app_id), drivers).read(&scan);
+        let read = |app_id: &str| loader_for(sources.clone(), app_id).read(&scan);
         let whole = read("");
         let apps = whole.app_ids.keys().filter(|id| !id.is_empty()).map(|id| read(id)).collect();
         (whole, apps)

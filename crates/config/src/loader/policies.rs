@@ -18,7 +18,8 @@ impl Loader {
             let pubsub = version.value.pubsub.clone();
             let [inbound, outbound] =
                 own_policies.remove(&pubsub.name).unwrap_or_else(|| resiliency.of_pubsub(&pubsub.name));
-            pass.resources.pubsubs.push(Arc::new(PubSub { inbound, outbound, ..pubsub }));
+            let claim_stores = self.claim_stores.iter().map(|store| store.value.clone()).collect();
+            pass.resources.pubsubs.push(Arc::new(PubSub { inbound, outbound, claim_stores, ..pubsub }));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Origin, RAW_PAYLOAD, Subscription, subject};
 use crate::diagnostic::{closest, listed, suggest};
-use crate::{Diagnostic, Resources, Scopes, Settings, Severity};
+use crate::{Diagnostic, PubSub, Resources, Scopes, Settings, Severity};
 
 type Finding = (Severity, String, String);
 
@@ -58,11 +58,9 @@ fn on_its_own(subscription: &Subscription) -> Vec<Finding> {
         let cause = "its dead-letter topic is its own topic, so a failed message comes back for ever";
         findings.push((Severity::Warning, cause.into(), "name another deadLetterTopic".into()));
     }
-    for (key, value) in &subscription.metadata {
-        let known = Settings::KEYS.iter().chain(Settings::UNSUPPORTED_KEYS).chain([&RAW_PAYLOAD]).copied();
-        if let Some((cause, remedy)) = Settings::unsupported(key, value) {
-            findings.push((Severity::Error, cause, remedy.into()));
-        } else if let Some(meant) = closest(key, known).filter(|meant| !meant.eq_ignore_ascii_case(key)) {
+    for key in subscription.metadata.keys() {
+        let known = Settings::KEYS.iter().chain([&RAW_PAYLOAD]).copied();
+        if let Some(meant) = closest(key, known).filter(|meant| !meant.eq_ignore_ascii_case(key)) {
             findings.push((
                 Severity::Warning,
                 format!("unknown metadata key {key:?}"),
@@ -99,7 +97,7 @@ fn with_component(resources: &Resources, subscription: &Subscription, apps: &Sco
             ),
         }];
     }
-    let mut findings = Vec::new();
+    let mut findings: Vec<_> = candidates.clone().flat_map(|pubsub| of_settings(pubsub, subscription)).collect();
     let remedy = |key| format!("allow it in the component's {key}, allowedTopics or protectedTopics");
     if !candidates.clone().any(|pubsub| pubsub.scopes.may_subscribe(&subscription.topic)) {
         let cause = format!("pub/sub {name:?} does not let this app subscribe to {:?}", subscription.topic);
@@ -112,4 +110,25 @@ fn with_component(resources: &Resources, subscription: &Subscription, apps: &Sco
         findings.push(error(cause, remedy("publishingScopes")));
     }
     findings
+}
+
+fn of_settings(pubsub: &PubSub, subscription: &Subscription) -> Vec<Finding> {
+    let (own, all) = (&subscription.settings, subscription.settings.or(&pubsub.defaults));
+    let unusable = pubsub
+        .claims(own)
+        .err()
+        .map(|(cause, remedy)| (Severity::Error, format!("{cause}, so it does not run"), remedy));
+    let idle = [
+        (
+            own.claim_store.is_some() && all.call_interval.is_none() && all.idempotency_key.is_none(),
+            "claimStore",
+            "without an idempotencyKey or a rateLimit",
+        ),
+        (own.idempotency_ttl.is_some() && all.idempotency_key.is_none(), "idempotencyTTL", "without an idempotencyKey"),
+        (all.unwrap == Some(true) && subscription.bulk.is_some(), "unwrap", "on a bulk subscription"),
+    ];
+    let idle = idle.into_iter().filter(|(applies, ..)| *applies);
+    idle.map(|(_, key, when)| (Severity::Warning, format!("{key} has no effect {when}"), "remove it".into()))
+        .chain(unusable)
+        .collect()
 }

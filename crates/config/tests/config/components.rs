@@ -131,21 +131,13 @@ fn doubtful_options_are_reported_and_the_component_runs() {
     let options = [
         "redisPasword, value: x",
         "maxLenApprox, value: 10",
-        "rateLimit, value: 60/m",
         "failover, value: false",
         "redisType, value: node",
         "maxAttempts, value: 3",
     ];
     let resources = Folder::of(&[&redis(&options)]).load();
     assert_eq!(resources.pubsubs[0].defaults.max_attempts, Some(3));
-    assert_reports(
-        &resources.diagnostics,
-        &[
-            (Warning, "\"redisPassword\"?"),
-            (Warning, "with option maxLenApprox, "),
-            (Error, "does not implement rateLimit"),
-        ],
-    );
+    assert_reports(&resources.diagnostics, &[(Warning, "\"redisPassword\"?"), (Warning, "with option maxLenApprox, ")]);
 }
 
 #[test]

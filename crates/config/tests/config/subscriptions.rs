@@ -20,7 +20,10 @@ fn reads_every_field() {
     assert_eq!((new.dead_letter_topic.as_deref(), new.raw_payload), (Some("dead"), true));
     assert_eq!(new.bulk, Some(Bulk { max_messages: 100, max_wait: Duration::from_secs(1) }));
     let expected_duration = Some(Duration::from_secs(3600));
-    assert_eq!(new.settings, Settings { max_concurrency: Some(2), max_attempts: Some(0), expected_duration });
+    assert_eq!(
+        new.settings,
+        Settings { max_concurrency: Some(2), max_attempts: Some(0), expected_duration, ..Settings::default() }
+    );
     assert_eq!(Vec::from_iter(subscriptions[1].routes.iter()), [("", "/u")]);
 }
 
@@ -35,7 +38,9 @@ fn one_that_cannot_run_is_reported_and_stays_listed() {
         (routed("s", "u"), &[(Error, "does not let this app subscribe to \"u\"")]),
         (with("deadLetterTopic: dead"), &[(Error, "publish to the dead-letter topic")]),
         (with("deadLetterTopic: t"), &[(Warning, "its own topic")]),
-        (with("metadata: {idempotencyKey: event.id, unwrap: false}"), &[(Error, "not implement idempotencyKey")]),
+        (with("metadata: {idempotencyKey: event.id, unwrap: false}"), &[(Error, "set claimStore")]),
+        (with("metadata: {rateLimit: 5/s, claimStore: nope}"), &[(Error, "claimStore \"nope\" is not")]),
+        (with("metadata: {idempotencyTTL: 1h}"), &[(Warning, "without an idempotencyKey")]),
         (with("metadata: {isRawPayload: true}"), &[(Warning, "did you mean \"rawPayload\"?")]),
         (routed("s", "t").replace("default: /t", "rules: [{match: evnt.a, path: /a}]"), &[(Error, "name \"evnt\"")]),
         (
@@ -100,5 +105,32 @@ fn reads_the_answers_of_the_sdks() {
     }
     for wrong in ["<html>", "{}"] {
         assert!(SubscriptionSpec::list_from_json(wrong.as_bytes()).is_err());
+    }
+}
+
+#[test]
+fn rates_and_keys_are_checked_where_they_are_written() {
+    let read = |key: &str, value: &str| {
+        let metadata = [(key.to_owned(), value.to_owned())].into();
+        let spec = pillion_config::SubscriptionSpec {
+            pubsub: "bus".into(),
+            topic: "t".into(),
+            metadata,
+            ..Default::default()
+        };
+        spec.check(pillion_config::Origin::Programmatic).map_err(|found| found[0].to_line())
+    };
+    for (rate, milliseconds) in [("60/m", 1000), (" 10 / Second", 100), ("5/10s", 2000), ("24/d", 3_600_000)] {
+        assert_eq!(read("ratelimit", rate).unwrap().settings.call_interval.unwrap().as_millis(), milliseconds);
+    }
+    for (key, value, cause) in [
+        ("rateLimit", "60", "such as 10/s"),
+        ("rateLimit", "0/s", "such as 10/s"),
+        ("idempotencyKey", "data.jobId", "unknown name \"data\""),
+        ("idempotencyKey", "'jobId'", "all messages would count as one"),
+        ("idempotencyKey", "event.(", "not valid CEL"),
+        ("idempotencyTTL", "24", "with a unit"),
+    ] {
+        assert!(read(key, value).unwrap_err().contains(cause), "{value}");
     }
 }

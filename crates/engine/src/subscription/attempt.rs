@@ -21,8 +21,20 @@ pub enum Outcome {
     Expired,
     Unmatched,
     RuleFailed(String),
-    /// The circuit breaker is open for this long yet.
+    /// Its idempotency key cannot be computed.
+    NoKey(String),
+    /// A call with the same key is running.
+    Twin,
+    /// A call with the same key has succeeded.
+    Duplicate,
+    /// No call can be made for this long: the circuit breaker is open, or the claim store is down.
     Barred(Duration),
+}
+
+impl Outcome {
+    pub fn reached_the_app(&self) -> bool {
+        matches!(self, Self::Answered(answer) if answer.reached_the_app())
+    }
 }
 
 /// One outcome for each job, in order.
@@ -52,7 +64,11 @@ pub async fn attempt(plan: &Plan, jobs: &[Job]) -> Vec<Outcome> {
         }
     }
     for (indexes, mut calls) in routes {
-        for (index, outcome) in indexes.into_iter().zip(deliver(plan, &mut calls).await) {
+        let answered = match &plan.once {
+            Some(once) => Box::pin(once.deliver(plan, calls)).await,
+            None => deliver(plan, &mut calls).await,
+        };
+        for (index, outcome) in indexes.into_iter().zip(answered) {
             outcomes[index] = outcome;
         }
     }
@@ -72,11 +88,22 @@ fn prepare<'a>(plan: &'a Plan, job: &'a Job, body: &'a Bytes) -> Result<Call<'a>
     let path = plan.subscription.routes.choose(body).map_err(Outcome::RuleFailed)?.ok_or(Outcome::Unmatched)?;
     let [pubsub, topic] = plan.labels();
     let (raw, attempt) = (plan.subscription.raw_payload, job.loan.failures.saturating_add(1));
-    Ok(Call { pubsub, topic, path, event, message: &job.message, raw, id: job.id, attempt, trace: None })
+    Ok(Call {
+        pubsub,
+        topic,
+        path,
+        event,
+        message: &job.message,
+        raw,
+        unwrap: plan.unwrap,
+        id: job.id,
+        attempt,
+        trace: None,
+    })
 }
 
 /// Makes one call to the app, under the breaker, and accounts for it.
-async fn deliver(plan: &Plan, calls: &mut [Call<'_>]) -> Vec<Outcome> {
+pub async fn deliver(plan: &Plan, calls: &mut [Call<'_>]) -> Vec<Outcome> {
     let guard = &plan.component.inbound;
     let pass = match guard.breaker.as_ref().map(|breaker| breaker.admit()).transpose() {
         Ok(pass) => pass,
@@ -95,8 +122,7 @@ async fn deliver(plan: &Plan, calls: &mut [Call<'_>]) -> Vec<Outcome> {
     running.dec();
     let took = start.elapsed();
 
-    let reached =
-        answers.iter().filter(|answer| !matches!(answer, Answer::NotDelivered | Answer::Undecodable(_))).count();
+    let reached = answers.iter().filter(|answer| answer.reached_the_app()).count();
     if reached > 0 {
         metrics.attempts.with([pubsub, topic], |attempts| attempts.inc_by(reached as u64));
         if let Some(pass) = pass {
@@ -168,8 +194,9 @@ fn record(plan: &Plan, outcome: &Outcome, took: Duration) {
         Outcome::Answered(Answer::Failed(_) | Answer::UnknownStatus(_)) => ("retry", "retry", "RETRY"),
         Outcome::Answered(Answer::NoHandler(_) | Answer::Undecodable(_))
         | Outcome::Expired
-        | Outcome::RuleFailed(_) => ("drop", "drop", "DROP"),
-        Outcome::Answered(Answer::NotDelivered) | Outcome::Barred(_) => return,
+        | Outcome::RuleFailed(_)
+        | Outcome::NoKey(_) => ("drop", "drop", "DROP"),
+        Outcome::Answered(Answer::NotDelivered) | Outcome::Barred(_) | Outcome::Twin | Outcome::Duplicate => return,
     };
     let (metrics, [pubsub, topic]) = (&plan.shared.metrics, plan.labels());
     match plan.subscription.bulk {

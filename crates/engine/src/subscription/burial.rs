@@ -74,6 +74,7 @@ fn remedy(reason: DeadReason) -> &'static str {
         DeadReason::NoHandler => " (check that the app serves the subscription's route)",
         DeadReason::Undecodable => " (for producers that send no JSON, set rawPayload on the subscription)",
         DeadReason::RuleFailed => " (guard fields that may be missing with has())",
+        DeadReason::NoKey => " (every message must have what idempotencyKey reads)",
         DeadReason::Failed | DeadReason::Dropped | DeadReason::Expired | DeadReason::Unmatched => "",
     }
 }

@@ -1,7 +1,7 @@
 //! One subscription in one replica. A message passes through these in order:
 //!
-//! - `pump` fetches it when `pace` allows, and starts it when a slot is free;
-//! - `attempt` decodes, expires, routes and calls;
+//! - `pump` fetches it when `pace` and `ration` allow, and starts it when a slot is free;
+//! - `attempt` decodes, expires, routes and calls, under a claim if `once` applies;
 //! - `verdict` decides what follows;
 //! - `burial` stores it if it is a dead letter;
 //! - `leases` keeps it ours throughout, and settles it at the end.
@@ -9,9 +9,13 @@
 mod attempt;
 mod burial;
 mod leases;
+mod news;
+mod once;
 mod pace;
 mod plan;
 mod pump;
+mod ration;
+mod recent;
 mod verdict;
 mod widening;
 
@@ -29,6 +33,7 @@ pub use self::plan::Plan;
 use self::pump::Pump;
 use crate::backoff::Backoff;
 use crate::component::Component;
+use crate::tally::Share;
 
 /// A message in hand.
 struct Job {
@@ -37,6 +42,7 @@ struct Job {
     id: Uuid,
     /// When it became ready to start.
     since: Instant,
+    _share: Option<Share>,
 }
 
 /// The handle on a subscription's task. Dropped, the task takes no more and ends after its calls.

@@ -8,6 +8,8 @@ use pillion_config::{Origin, Subscription};
 use pillion_core::{Group, Lanes};
 use tokio::sync::OnceCell;
 
+use super::once::Once;
+use super::ration::Rate;
 use crate::backoff::Backoff;
 use crate::component::Component;
 use crate::engine::Shared;
@@ -16,6 +18,7 @@ use crate::slots::{Limit, Slots};
 
 const DEFAULT_ATTEMPTS: u32 = 10;
 const DEFAULT_EXPECTED_DURATION: Duration = Duration::from_secs(3600);
+const DEFAULT_IDEMPOTENCY_TTL: Duration = Duration::from_hours(24);
 
 pub struct Plan {
     pub shared: Arc<Shared>,
@@ -34,6 +37,9 @@ pub struct Plan {
     pub backoff: Backoff,
     pub deadline: Option<Duration>,
     pub expected_duration: Duration,
+    pub once: Option<Once>,
+    pub rate: Option<Rate>,
+    pub unwrap: bool,
     /// Only one that can be used; without it, dead letters are parked.
     pub dead_letter_topic: Option<String>,
     pub dead_letter_group_made: OnceCell<()>,
@@ -79,6 +85,16 @@ impl Plan {
             let by_key = settings.max_concurrency.is_some_and(|calls| calls > 1);
             group = group.with_lanes(Lanes { by_key, per_call });
         }
+        let ledger = component.ledger(&subscription.settings);
+        let remember = settings.idempotency_ttl.unwrap_or(DEFAULT_IDEMPOTENCY_TTL);
+        let once = settings.idempotency_key.map(|key| {
+            Once::new(
+                key,
+                ledger.clone().expect("a subscription with a key and no store does not run"),
+                remember,
+                profile.recovery,
+            )
+        });
         let written_backoff = || component.broker().retry_pauses().map_or(Backoff::DELIVERY, Backoff::from);
         Self {
             shared: shared.clone(),
@@ -94,6 +110,9 @@ impl Plan {
             backoff: retry.map_or_else(written_backoff, |retry| retry.pause.into()),
             deadline: [spec.inbound.timeout, profile.call_deadline].into_iter().flatten().min(),
             expected_duration: settings.expected_duration.unwrap_or(DEFAULT_EXPECTED_DURATION),
+            once,
+            rate: settings.call_interval.map(|interval| Rate { interval, ledger }),
+            unwrap: settings.unwrap == Some(true),
             dead_letter_topic,
             dead_letter_group_made: OnceCell::new(),
             subscription,
@@ -107,9 +126,23 @@ impl Plan {
         [&self.subscription.pubsub, &self.subscription.topic]
     }
 
+    /// Only a dead letter has a `reason`.
     pub fn count_ending(&self, ending: &str, reason: &str) {
         let [pubsub, topic] = self.labels();
         self.shared.metrics.endings.count([pubsub, topic, ending, reason]);
+        self.shared.tally.iter().for_each(|tally| tally.end(!reason.is_empty()));
+    }
+
+    /// A key that only this subscription's replicas share. It is a hash, so the store holds none of the user's data.
+    pub fn ledger_key(&self, kind: &str, name: &str) -> String {
+        let [pubsub, topic] = self.labels();
+        let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+        for part in [&self.shared.namespace, &self.group.consumer_id, pubsub, topic, name] {
+            hash.update(&(part.len() as u64).to_be_bytes());
+            hash.update(part.as_bytes());
+        }
+        let half = hash.finish().as_ref().first_chunk().copied().expect("SHA-256 has 32 bytes");
+        format!("{kind}-{:032x}", u128::from_be_bytes(half))
     }
 }
 

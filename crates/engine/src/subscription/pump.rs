@@ -17,13 +17,17 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{Outcome, attempt};
 use super::burial::bury;
 use super::leases::Leases;
+use super::news::{Inputs, News};
 use super::pace::{HORIZON, Pace, TRIAL_PERIOD};
+use super::ration::Ration;
+use super::recent::Recent;
 use super::verdict::{Verdict, decide};
 use super::widening::{Sent, Widening};
 use super::{Job, Plan};
 use crate::backoff::Backoff;
 use crate::handler::Answer;
 use crate::slots::Slot;
+use crate::tally::Tally;
 
 /// A message that has not started after this long goes back to the broker, for another replica.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -46,6 +50,8 @@ pub struct Pump<'a> {
     paused_until: Instant,
     pace: Pace,
     widening: Widening,
+    ration: Option<Ration>,
+    recent: Recent,
 
     fetch: Option<Fetch<'a>>,
     fetch_failures: u32,
@@ -72,36 +78,8 @@ struct Report {
     jobs: Vec<Job>,
     outcomes: Vec<Outcome>,
     sent: Sent,
+    ticket: Option<Instant>,
     took: Duration,
-}
-
-/// What changes outside the loop.
-struct Inputs {
-    plans: Option<watch::Receiver<Arc<Plan>>>,
-    presence: watch::Receiver<bool>,
-    stopping: CancellationToken,
-}
-
-enum News {
-    Plan(Arc<Plan>),
-    Presence(bool),
-    Closing,
-}
-
-impl Inputs {
-    /// `None` once the sidecar is stopping, after which nothing else matters.
-    async fn next(mut self) -> Option<(News, Self)> {
-        let news = match &mut self.plans {
-            Some(plans) => tokio::select! {
-                () = self.stopping.cancelled() => return None,
-                Ok(()) = self.presence.changed() => News::Presence(*self.presence.borrow()),
-                changed = plans.changed() => changed.map_or(News::Closing, |()| News::Plan(plans.borrow().clone())),
-            },
-            None => return self.stopping.cancelled().map(|()| None).await,
-        };
-        self.plans.take_if(|_| matches!(news, News::Closing));
-        Some((news, self))
-    }
 }
 
 impl<'a> Pump<'a> {
@@ -113,6 +91,8 @@ impl<'a> Pump<'a> {
             consumer,
             leases,
             news: Inputs { plans: Some(plans), presence, stopping: plan.shared.stopping.clone() }.next().boxed(),
+            ration: plan.rate.clone().map(|rate| Ration::new(&plan, rate, now)),
+            recent: Recent::new(now),
             plan,
             app_present,
             closing: false,
@@ -188,7 +168,7 @@ impl<'a> Pump<'a> {
             (self.queued, self.turn) = (None, Some((slot, Instant::now() + TURN)));
             happened = true;
         }
-        happened
+        happened | self.ration.as_mut().is_some_and(|ration| ration.gather(&self.plan, cx))
     }
 
     fn on_news(&mut self, news: Option<(News, Inputs)>) {
@@ -198,7 +178,13 @@ impl<'a> Pump<'a> {
         };
         self.news = inputs.next().boxed();
         match news {
-            News::Plan(plan) => (self.plan, self.queued, self.turn) = (plan, None, None),
+            News::Plan(plan) => {
+                self.ration = plan.rate.clone().map(|rate| match self.ration.take() {
+                    Some(ration) => ration.changed(rate),
+                    None => Ration::new(&plan, rate, Instant::now()),
+                });
+                (self.plan, self.queued, self.turn) = (plan, None, None);
+            }
             News::Presence(present) => self.app_present = present,
             News::Closing => self.begin_closing(),
         }
@@ -220,18 +206,30 @@ impl<'a> Pump<'a> {
         };
         self.fetch_failures = 0;
         for Delivery { loan, message } in deliveries.into_iter().filter(|delivery| self.leases.hold(delivery.loan)) {
-            if unwanted {
+            if self.recent.has(loan.receipt, &message, now) {
+                self.consumer.call_succeeded(loan.receipt);
+                self.leases.finish(loan.receipt);
+                continue;
+            }
+            // Another subscription may have used up a job's quota while this fetch waited.
+            let share = self.plan.shared.tally.as_ref().map(Tally::take);
+            if unwanted || matches!(share, Some(None)) {
                 self.leases.hand_back(loan);
             } else {
                 self.pace.fetched(message.body.len(), now);
-                self.waiting.push_back(Job { loan, message, id: random_id(), since: now });
+                self.waiting.push_back(Job { loan, message, id: random_id(), since: now, _share: share.flatten() });
             }
         }
     }
 
-    fn on_report(&mut self, Report { jobs, outcomes, sent, took }: Report, now: Instant) {
-        self.pace.finished(jobs.len(), took, now);
-        self.widening.answered(sent, took);
+    fn on_report(&mut self, Report { jobs, outcomes, sent, ticket, took }: Report, now: Instant) {
+        // Duplicates and the like end at once, which says nothing of how fast the app is.
+        if outcomes.iter().any(Outcome::reached_the_app) {
+            self.pace.finished(jobs.len(), took, now);
+            self.widening.answered(sent, took);
+        } else if let (Some(ration), Some(ticket)) = (&mut self.ration, ticket) {
+            ration.restore(ticket);
+        }
         let (mut worked, mut failed, mut untouched) = (false, false, Vec::new());
         for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
             worked |= matches!(outcome, Outcome::Answered(Answer::Success | Answer::Drop));
@@ -243,6 +241,7 @@ impl<'a> Pump<'a> {
                 Verdict::Finish(ending) => {
                     self.consumer.call_succeeded(job.loan.receipt);
                     self.leases.finish(job.loan.receipt);
+                    self.recent.add(job.loan.receipt, &job.message, now);
                     self.plan.count_ending(ending, "");
                 }
                 // Another consumer has it now, and will decide.
@@ -254,6 +253,10 @@ impl<'a> Pump<'a> {
                     self.paused_until = self.paused_until.max(now + wait);
                     self.consumer.call_failed(job.loan);
                     untouched.push(job);
+                }
+                Verdict::Wait(wait) => {
+                    self.consumer.call_failed(job.loan);
+                    self.backing_off.insert((now + wait, job.loan.receipt), job);
                 }
                 Verdict::Retry { after, response } => {
                     failed = true;
@@ -304,7 +307,9 @@ impl<'a> Pump<'a> {
             self.fetch.iter().for_each(|fetch| fetch.stop.cancel());
             return;
         }
+        self.prepare_ration(now);
         self.start_calls(now);
+        self.prepare_ration(now);
         self.turn.take_if(|(_, until)| *until <= now || !self.waiting.is_empty());
         match &mut self.fetch {
             Some(fetch) if fetch.stale_at.is_some_and(|stale| stale <= now) => {
@@ -313,6 +318,15 @@ impl<'a> Pump<'a> {
             }
             Some(_) => {}
             None => self.start_fetch(now),
+        }
+    }
+
+    fn prepare_ration(&mut self, now: Instant) {
+        let Some(ration) = &mut self.ration else { return };
+        let has_slot = self.turn.is_some() || self.plan.slots.free() > 0;
+        ration.prepare(has_slot, !self.waiting.is_empty(), now);
+        if !has_slot {
+            self.queue_for_slot();
         }
     }
 
@@ -327,16 +341,17 @@ impl<'a> Pump<'a> {
     }
 
     fn start_calls(&mut self, now: Instant) {
-        while self.call_is_due(now) && self.width_left() > 0 {
+        let has_ticket = |ration: &Ration| ration.next_ticket().is_some_and(|ticket| ticket <= now);
+        while self.call_is_due(now) && self.width_left() > 0 && self.ration.as_ref().is_none_or(has_ticket) {
             let Some(slot) = self.turn.take().map(|(slot, _)| slot).or_else(|| self.plan.slots.try_take()) else {
                 return self.queue_for_slot();
             };
-            let jobs = self.next_batch();
+            let (jobs, ticket) = (self.next_batch(), self.ration.as_mut().and_then(Ration::take));
             let (plan, sent) = (self.plan.clone(), self.widening.send(self.calls.len()));
             self.calls.push(Box::pin(async move {
                 let outcomes = attempt(&plan, &jobs).await;
                 drop(slot);
-                Report { jobs, outcomes, sent, took: now.elapsed() }
+                Report { jobs, outcomes, sent, ticket, took: now.elapsed() }
             }));
         }
     }
@@ -362,9 +377,15 @@ impl<'a> Pump<'a> {
             self.turn = None;
             return;
         }
+        let quota = self.plan.shared.tally.as_ref().map_or(usize::MAX, |tally| tally.room());
+        if quota == 0 {
+            (self.turn, self.next_fetch) = (None, now + TURN);
+            return;
+        }
         let free = (self.plan.slots.free() + usize::from(self.turn.is_some())).min(self.width_left());
-        let ahead = if trial.is_some() { 0 } else { self.pace.ahead(now) };
-        let wanted = free.saturating_mul(self.plan.per_call).saturating_add(ahead);
+        let allowed = self.ration.as_ref().map(|ration| ration.calls_allowed(now));
+        let ahead = if trial.is_some() || allowed.is_some() { 0 } else { self.pace.ahead(now) };
+        let wanted = free.min(allowed.unwrap_or(free)).saturating_mul(self.plan.per_call).saturating_add(ahead);
         // With plenty in hand, a later and larger fetch is cheaper than one now.
         if self.waiting.len() >= wanted - ahead / 2 {
             if free == 0 && self.width_left() > 0 {
@@ -378,7 +399,7 @@ impl<'a> Pump<'a> {
             None => MOST_IN_A_FETCH,
         };
         let window = wanted.saturating_add(self.calls.len() * self.plan.per_call + self.set_aside());
-        let credit = Credit { messages: (wanted - self.waiting.len()).min(most), window };
+        let credit = Credit { messages: (wanted - self.waiting.len()).min(most).min(quota), window };
         let (consumer, leases, stop) = (self.consumer, self.leases, CancellationToken::new());
         let stopped = stop.clone();
         let result = Box::pin(async move {
@@ -416,7 +437,8 @@ impl<'a> Pump<'a> {
 
     fn give_back_at(&self) -> Option<Instant> {
         let filling = self.plan.subscription.bulk.map_or(Duration::ZERO, |bulk| bulk.max_wait);
-        Some(self.waiting.front()?.since + filling + PATIENCE)
+        let ticket = self.ration.as_ref().and_then(Ration::next_ticket);
+        Some(Some(self.waiting.front()?.since + filling).max(ticket)? + PATIENCE)
     }
 
     fn next_deadline(&self, now: Instant) -> Option<Instant> {
@@ -430,6 +452,7 @@ impl<'a> Pump<'a> {
             Some(self.paused_until),
             Some(self.next_fetch),
         ];
-        deadlines.into_iter().flatten().filter(|deadline| *deadline > now).min()
+        let rationed = self.ration.iter().flat_map(|ration| ration.deadlines(now));
+        deadlines.into_iter().chain(rationed).flatten().filter(|deadline| *deadline > now).min()
     }
 }

@@ -11,6 +11,8 @@ use crate::handler::{Answer, Failure, Status};
 /// Bounds on the pause that an app may ask for. The shorter one also follows a call that reached nobody.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// How often a twin looks whether the call that it waits for has ended.
+const TWIN_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -23,6 +25,8 @@ pub enum Verdict {
     },
     /// Not the message's fault: no attempt is spent, and the whole subscription waits.
     Pause(Duration),
+    /// This message alone waits, and spends no attempt.
+    Wait(Duration),
     Bury(Cause),
 }
 
@@ -58,6 +62,9 @@ pub fn decide(plan: &Plan, failures: u32, outcome: Outcome) -> Verdict {
         Outcome::Expired => return discard("expired", DeadReason::Expired, failures),
         Outcome::Unmatched => return discard("filtered", DeadReason::Unmatched, failures),
         Outcome::RuleFailed(cause) => return bury(DeadReason::RuleFailed, cause, failures),
+        Outcome::NoKey(cause) => return bury(DeadReason::NoKey, cause, failures),
+        Outcome::Twin => return Verdict::Wait(TWIN_WAIT),
+        Outcome::Duplicate => return Verdict::Finish("duplicate"),
         Outcome::Barred(wait) => return Verdict::Pause(wait),
     };
     match (answer, policy) {

@@ -18,6 +18,8 @@ pub struct Faults {
     pub publishes: u32,
     pub park_fails: bool,
     pub leases_lost: bool,
+    /// So many acknowledgements go missing, and their messages come again.
+    pub finishes_missed: u32,
     /// The longest that a message in hand has gone without a renewal.
     pub longest_unrenewed: Duration,
     pub renewed: Option<Instant>,
@@ -119,7 +121,10 @@ impl Consumer for Flaky<Arc<dyn Consumer>> {
     }
 
     async fn finish(&self, receipts: &[Receipt]) -> Result<(), BrokerError> {
-        self.inner.finish(receipts).await
+        let missed = self.faults.lock().finishes_missed.checked_sub(1);
+        let Some(left) = missed else { return self.inner.finish(receipts).await };
+        self.faults.lock().finishes_missed = left;
+        self.inner.hand_back(&Vec::from_iter(receipts.iter().map(|&receipt| Loan { receipt, failures: 0 }))).await
     }
 
     async fn hand_back(&self, loans: &[Loan]) -> Result<(), BrokerError> {

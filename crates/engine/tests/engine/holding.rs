@@ -99,3 +99,15 @@ async fn an_absent_app_pauses_fetching_and_costs_no_attempt() {
         [(0, 1), (1, 1)]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_message_that_comes_again_needs_no_call_but_an_equal_id_does() {
+    let rig = Rig::with(spec("jobs", &[])).await;
+    rig.faults.lock().finishes_missed = 2;
+    for _ in 0..2 {
+        rig.try_publish("jobs", 1, [("cloudevent.id".into(), "same".into())].into()).await.unwrap();
+        rig.call().await.succeed();
+        assert!(rig.call_within(SECOND).await.is_none());
+    }
+    assert_eq!((rig.backlog("jobs").await, rig.faults.lock().finishes_missed), ((0, 0), 0));
+}

@@ -127,3 +127,22 @@ async fn a_stream_widens_only_for_an_app_that_keeps_up() {
     let (serial, parallel) = (widest(true).await, widest(false).await);
     assert!(serial <= 2 && parallel >= 10, "{serial}, {parallel}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_jobs_quota_holds_across_subscriptions_and_retries() {
+    let tally = std::sync::Arc::new(pillion_engine::Tally::new(Some(3)));
+    let rig =
+        Setup { tally: Some(tally.clone()), ..Setup::default() }.start(["a", "b"].map(|topic| spec(topic, &[]))).await;
+    rig.publish("a", 0..2).await;
+    rig.publish("b", 0..50).await;
+    let mut calls = rig.calls_until_quiet(HOUR).await;
+    assert_eq!(calls.len(), 3);
+    calls.pop().unwrap().fail(500, None);
+    calls.into_iter().for_each(Asked::succeed);
+    let retry = rig.call().await;
+    assert!(retry.attempt == 2 && !tally.is_complete());
+    retry.succeed();
+    assert!(rig.call_within(60 * SECOND).await.is_none() && tally.is_complete());
+    let (a, b) = (rig.backlog("a").await, rig.backlog("b").await);
+    assert_eq!((a.0 + b.0, a.1 + b.1), (49, 0));
+}

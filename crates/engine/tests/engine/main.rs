@@ -5,4 +5,5 @@ mod flaky;
 mod holding;
 mod limits;
 mod publishing;
+mod rates;
 mod rig;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use pillion_config::{Identity, Loader, Origin, Resources, Sources, Subscription, SubscriptionSpec};
 use pillion_core::{DeadLetter, Drivers, Metadata, Queue};
 use pillion_engine::meter::Meter;
-use pillion_engine::{Answer, Call, Engine, Failure, Handler, Publication, PublishError, Status};
+use pillion_engine::{Answer, Call, Engine, EngineSettings, Failure, Handler, Publication, PublishError, Status};
 use pillion_telemetry::Tracer;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
@@ -107,6 +107,7 @@ pub struct Setup<'a> {
     /// The `policies` of a Resiliency resource. Those named `it` apply in both directions.
     pub policies: &'a str,
     pub app_limit: Option<usize>,
+    pub tally: Option<Arc<pillion_engine::Tally>>,
 }
 
 impl Setup<'_> {
@@ -129,7 +130,11 @@ impl Setup<'_> {
         assert_eq!(resources.pubsubs.len(), 1, "{:?}", resources.diagnostics);
 
         let meter = Meter::new("app", "", Default::default());
-        let engine = Arc::new(Engine::new("app", self.app_limit, &meter, Tracer::new("app", &Default::default())));
+        let engine = Arc::new(Engine::new(
+            EngineSettings { app_id: "app".into(), max_calls: self.app_limit, tally: self.tally, ..Default::default() },
+            &meter,
+            Tracer::new("app", &Default::default()),
+        ));
         let (sender, calls) = mpsc::unbounded_channel();
         let app = Arc::new(App { calls: sender, present: watch::Sender::new(true) });
         let rig = Rig { engine, app, faults: FAULTS.with(Arc::clone), resources, meter, calls: calls.into() };

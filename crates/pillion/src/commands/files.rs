@@ -10,7 +10,7 @@ use pillion_ops::{Inputs, Project, Selection, Target};
 use pillion_telemetry::{LogLevel, LogOptions, LogOutput, init_logs};
 
 use super::print;
-use crate::drivers::DRIVERS;
+use crate::drivers;
 use crate::run::paths::{installed, named_component};
 
 #[derive(Args)]
@@ -46,7 +46,7 @@ impl FileArgs {
             Some(Ok(file)) => (self.of_run_file(file.apps)?, file.warnings),
             None => (self.shared()?, Vec::new()),
         };
-        Ok((Some(Project::load(inputs, self.app_id.as_deref(), DRIVERS)), warnings))
+        Ok((Some(Project::load(inputs, self.app_id.as_deref(), drivers::loader)), warnings))
     }
 
     fn of_run_file(&self, apps: Vec<RunApp>) -> Result<Inputs> {

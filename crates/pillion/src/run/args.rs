@@ -31,6 +31,8 @@ pub struct RunArgs {
     /// Sidecars log in JSON
     #[arg(long)]
     log_as_json: bool,
+    #[command(flatten)]
+    job: crate::sidecar::JobFlags,
     /// How a run starts the process that tidies up if the run is killed
     #[arg(long, hide = true, exclusive = true)]
     pub(super) watchdog: Option<PathBuf>,
@@ -183,6 +185,7 @@ impl RunArgs {
             components: self.component,
             daprd: daprd.transpose()?,
             log_as_json: self.log_as_json,
+            job: self.job,
         })
     }
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pillion_config::{DEFAULT_EMBEDDED_PATH, Identity, Loader, RunApp, Sources};
+use pillion_config::{DEFAULT_EMBEDDED_PATH, Identity, RunApp, Sources};
 
 use super::Plan;
 use super::ports::{DaprdPorts, Ports, ServerPorts};
-use crate::drivers::DRIVERS;
+use crate::drivers;
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -48,6 +48,9 @@ pub fn sidecar(pillion: &Path, plan: &Plan, app: &RunApp, ports: Ports, start_di
         .set("embed-default", &embedded)
         .set("broker-dir", &app.broker_dir)
         .set("start-dir", start_dir)
+        .number("max-messages", plan.job.max_messages)
+        .each("exit-when-idle", plan.job.exit_when_idle.map(pillion_core::duration::format))
+        .switch("fail-on-dead-letter", plan.job.fail_on_dead_letter)
         .each("forward-to", ports.daprd.map(forward_to));
     flags.0
 }
@@ -57,7 +60,7 @@ pub fn daprd(program: &Path, plan: &Plan, app: &RunApp, ports: DaprdPorts, folde
     // The sidecar reads the same files, and reports what is wrong with them.
     let named_components = plan.components.clone();
     let sources = Sources { named_components, ..app.sources() };
-    let resources = Loader::new(sources, Identity::from_env(&app.app_id), DRIVERS).load();
+    let resources = drivers::loader(sources, Identity::from_env(&app.app_id)).load();
     resources.write_foreign(folder).context("cannot write daprd's resources to the temporary folder")?;
     let mut flags = Flags::for_both(program, plan, app, ports.server);
     flags

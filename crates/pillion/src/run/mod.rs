@@ -32,6 +32,7 @@ struct Plan {
     components: Vec<(String, PathBuf)>,
     daprd: Option<PathBuf>,
     log_as_json: bool,
+    job: crate::sidecar::JobFlags,
 }
 
 impl RunArgs {

@@ -98,7 +98,10 @@ impl<'a> Replica<'a> {
     pub async fn stop(mut self) -> bool {
         let (notes, hurried) = (&self.run.notes, &self.run.shutdown.hurried);
         // The other sidecars need not hold their publishes for an app that will not come.
-        let _ = std::fs::remove_file(self.run.start_marker(self.spec));
+        let marker = self.run.start_marker(self.spec);
+        let _ = std::fs::remove_file(&marker);
+        // Nor need they stay for the work of a sidecar that was killed.
+        let _ = std::fs::remove_file(marker.with_extension("busy"));
         let mut drained = true;
         for index in 0..self.processes.len() {
             let role = self.processes[index].role;

@@ -127,6 +127,9 @@ pub struct Flags {
     #[arg(long, value_parser = go_duration, value_name = "DURATION")]
     pub dapr_block_shutdown_duration: Option<Duration>,
 
+    #[command(flatten)]
+    pub job: super::JobFlags,
+
     /// debug, info, warn, error or fatal
     #[arg(long, default_value = "info")]
     pub log_level: LogLevel,
@@ -217,7 +220,7 @@ fn optional_port(text: &str) -> Result<u16, &'static str> {
     if matches!(text, "" | "-1") { Ok(0) } else { text.parse().map_err(|_| "use a port from 1 to 65535") }
 }
 
-fn go_duration(text: &str) -> Result<Duration, &'static str> {
+pub fn go_duration(text: &str) -> Result<Duration, &'static str> {
     pillion_core::duration::parse(text).ok_or("use a duration with a unit, such as 30s or 5m")
 }
 

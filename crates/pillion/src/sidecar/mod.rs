@@ -1,6 +1,7 @@
 //! The sidecar: reads its files, binds its ports, serves, and drains. This module only wires.
 
 mod flags;
+mod job;
 mod listeners;
 mod reload;
 mod settings;
@@ -16,18 +17,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use pillion_api::{Api, App, Servers};
-use pillion_config::{Loader, Severity};
-use pillion_engine::Engine;
+use pillion_config::Severity;
 use pillion_engine::meter::Meter;
+use pillion_engine::{Engine, EngineSettings};
 use pillion_telemetry::{Tracer, init_logs, log_diagnostic};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::flags::Flags;
+use self::job::Job;
+pub use self::job::JobFlags;
 use self::reload::Reloader;
 use self::state::State;
 use self::together::Together;
-use crate::drivers::DRIVERS;
+use crate::drivers;
 use crate::run::health::{self, Endpoint};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -66,7 +69,7 @@ async fn serve(flags: Flags) -> Result<()> {
     let (sources, identity) = (flags.sources(), flags.identity());
     let namespace = identity.namespace.clone().unwrap_or_default();
     let reloader = Reloader::new(&sources);
-    let mut loader = Loader::new(sources, identity, DRIVERS);
+    let mut loader = drivers::loader(sources, identity);
     let resources = Arc::new(loader.load());
     if resources.severity() == Some(Severity::Fatal) {
         resources.diagnostics.iter().for_each(log_diagnostic);
@@ -78,7 +81,10 @@ async fn serve(flags: Flags) -> Result<()> {
 
     let meter = Meter::new(&flags.app_id, &namespace, configuration.metrics.clone());
     let tracer = Tracer::new(&flags.app_id, &configuration.tracing);
-    let engine = Arc::new(Engine::new(&flags.app_id, settings.app.max_concurrency, &meter, tracer));
+    let job = Job::new(&flags);
+    let (app_id, max_calls) = (flags.app_id.clone(), settings.app.max_concurrency);
+    let engine =
+        Arc::new(Engine::new(EngineSettings { app_id, namespace, max_calls, tally: job.tally() }, &meter, tracer));
     let app = App::new(&flags.app_id, &settings.app, &meter).map_err(|cause| anyhow!(cause))?;
     let api = Arc::new(Api::new(settings, engine.clone(), resources.clone(), &meter));
     let state = State::new(engine, api.clone(), app, &meter);
@@ -96,10 +102,12 @@ async fn serve(flags: Flags) -> Result<()> {
         let signalled = tokio::select! {
             biased;
             signalled = stop::asked(&state, &mut signals) => signalled,
+            () = job.done(&state) => false,
             never = start::start(&state, discovers, together.as_ref()) => match never {},
             never = reloader.run(loader, &state, watching, hangup) => match never {},
         };
-        stop::stop(&state, &flags, servers, signals, signalled).await
+        stop::stop(&state, &flags, servers, signals, signalled).await?;
+        job.result()
     };
     tokio::select! { ended = life => ended, never = watch(state.app.as_ref()) => match never {} }
 }

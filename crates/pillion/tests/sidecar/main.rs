@@ -2,9 +2,11 @@
 
 mod access;
 mod app_channel;
+mod costly;
 mod deliveries;
 mod forwarding;
 mod grpc;
+mod jobs;
 mod life;
 mod observing;
 mod payloads;

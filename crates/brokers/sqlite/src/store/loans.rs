@@ -17,10 +17,21 @@ fn queue_and_message(Receipt(receipt): Receipt) -> (i64, i64) {
 }
 
 impl Store<'_> {
-    pub fn lend(&mut self, member: &Member, limit: usize, lease: Duration) -> Result<Vec<Delivery>> {
+    /// With nothing to lend, it also says how long it is until a delayed message falls due.
+    pub fn lend(
+        &mut self,
+        member: &Member,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<(Vec<Delivery>, Option<Duration>)> {
         let queue = self.join(member)?;
+        if self.admit_delayed(queue, self.now)? {
+            self.refilled.insert(queue);
+        }
         let page = self.page((queue, 0, self.now), limit)?;
-        let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(Vec::new()) };
+        let (Some(first), Some(last)) = (page.first(), page.last()) else {
+            return Ok((Vec::new(), self.until_next_delayed(queue)?));
+        };
         self.execute(
             "UPDATE entries SET holder = ?, due = ? WHERE queue = ? AND message BETWEEN ? AND ? AND due <= ?",
             (member.id, self.end_of(lease), queue, first.id, last.id, self.now),
@@ -29,7 +40,7 @@ impl Store<'_> {
             loan: Loan { receipt: receipt(queue, entry.id), failures: entry.failures },
             message: entry.message,
         });
-        Ok(deliveries.collect())
+        Ok((deliveries.collect(), None))
     }
 
     /// Returns the lost ones. A lease that has lapsed is still ours if nobody has taken the message.

@@ -21,28 +21,38 @@ impl Store<'_> {
     pub fn publish(&mut self, topic: &str, message: &Message) -> Result<bool> {
         let queues = self.subscribers(topic)?;
         if !queues.is_empty() {
-            self.add(&queues, message)?;
+            let due = message.deliver_at().map(|time| time.as_millisecond() + 1).filter(|due| *due > self.now);
+            self.add(&queues, message, due)?;
         }
         Ok(!queues.is_empty())
     }
 
     pub fn add_to_group(&mut self, group: &Group, queue: Queue, message: &Message) -> Result<()> {
         let queue = self.provision(group, queue)?;
-        self.add(&[queue], message)
+        self.add(&[queue], message, None)
     }
 
-    fn add(&mut self, queues: &[i64], message: &Message) -> Result<()> {
+    fn add(&mut self, queues: &[i64], message: &Message, due: Option<i64>) -> Result<()> {
         let metadata = (!message.metadata.is_empty()).then(|| serde_json::json!(message.metadata).to_string());
         self.execute(
             "INSERT INTO messages (copies, metadata, body) VALUES (?, ?, ?)",
             (queues.len() as i64, metadata, &message.body[..]),
         )?;
         let id = self.connection.last_insert_rowid();
-        for queue in queues {
-            self.execute("INSERT INTO entries (queue, message) VALUES (?, ?)", (queue, id))?;
-            *self.growth.entry(*queue).or_default() += 1;
-            self.refilled.insert(*queue);
+        for &queue in queues {
+            match due {
+                Some(due) => self.delay(queue, id, due)?,
+                None => self.enqueue(queue, id)?,
+            }
+            // A waiting fetch must learn of a delayed message too, to wake in time for it.
+            self.refilled.insert(queue);
         }
+        Ok(())
+    }
+
+    pub(super) fn enqueue(&mut self, queue: i64, message: i64) -> Result<()> {
+        self.execute("INSERT INTO entries (queue, message) VALUES (?, ?)", (queue, message))?;
+        *self.growth.entry(queue).or_default() += 1;
         Ok(())
     }
 
@@ -62,7 +72,7 @@ impl Store<'_> {
     pub fn backlog(&self, group: &Group, queue: Queue) -> Result<(u64, u64)> {
         let Some(queue) = self.find_queue(group, queue)? else { return Ok((0, 0)) };
         let written: i64 = self.value("SELECT size FROM queues WHERE id = ?", [queue])?.unwrap_or(0);
-        let size = written + self.growth.get(&queue).unwrap_or(&0);
+        let size = written + self.growth.get(&queue).unwrap_or(&0) + self.delayed_but_due(queue)?;
         let running: Option<u32> = self.value(
             "SELECT count(*) FROM entries INDEXED BY entries_held WHERE queue = ? AND holder NOT NULL AND due > ?",
             (queue, self.now),

@@ -1,5 +1,6 @@
 //! The broker's operations as SQL, inside one transaction. The tables are in `schema.sql`.
 
+mod delays;
 mod groups;
 mod loans;
 mod messages;

@@ -44,11 +44,12 @@ impl Store<'_> {
     pub fn clear_some_waste(&mut self) -> Result<()> {
         let mut budget = ENTRIES_IN_A_ROUND;
         for queue in self.discarded_queues()? {
+            let may_have_more = self.admit_delayed(queue, i64::MAX)?;
             for message in self.ids("SELECT message FROM entries WHERE queue = ? LIMIT ?", (queue, budget))? {
                 self.remove(queue, message)?;
                 budget -= 1;
             }
-            if budget == 0 {
+            if budget == 0 || may_have_more {
                 break;
             }
             self.execute("DELETE FROM queues WHERE id = ?", [queue])?;
