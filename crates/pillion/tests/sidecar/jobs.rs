@@ -42,7 +42,7 @@ async fn a_job_is_not_idle_while_messages_run_or_wait() {
 #[tokio::test]
 async fn a_run_ends_when_the_whole_pipeline_is_idle_and_fails_on_a_dead_letter() {
     for (status, code) in [(200, 0), (404, 1)] {
-        let (first, second) = (TestApp::start([subscription("a")]).await, TestApp::start([subscription("b")]).await);
+        let (mut first, mut second) = (TestApp::start([subscription("a")]).await, TestApp::start([subscription("b")]).await);
         let (folder, port) = (tempfile::tempdir().unwrap(), pillion_testkit::free_port());
         let app =
             |id, app: &TestApp| format!("appID: {id}, appDirPath: ., appPort: {}, command: [sleep, '600']", app.port());
@@ -57,8 +57,11 @@ async fn a_run_ends_when_the_whole_pipeline_is_idle_and_fails_on_a_dead_letter()
             .args(["run", "--exit-when-idle", "2s", "--fail-on-dead-letter", "-f"])
             .arg(folder.path())
             .env("HOME", folder.path());
+        // A run refuses app ports that are in use.
+        tokio::join!(first.stop(), second.stop());
         let run = Process::spawn("run", &mut command);
         run.logged("second: sidecar on").await;
+        tokio::join!(first.restart(), second.restart());
         request(port, "POST", &publish_path("a"), &[], "1").await;
         let slow = first.next_call().await;
         second.expect_no_call(Duration::from_secs(3)).await;
