@@ -22,7 +22,7 @@ pub struct Component {
     pub inbound: Guard,
     pub outbound: Guard,
     /// By the name of a `claimStore`; the broker's own has none.
-    ledgers: Mutex<HashMap<Option<String>, Option<Arc<dyn Ledger>>>>,
+    ledgers: Mutex<HashMap<String, Option<Arc<dyn Ledger>>>>,
 }
 
 /// The connection, which lasts through any reload that leaves the driver's options alone.
@@ -74,7 +74,11 @@ impl Component {
             Claims::In(store) => Some(store),
         };
         let open = || named.map_or_else(|| self.broker().ledger(), |store| (store.driver.open)(&store.options).ok());
-        self.ledgers.lock().entry(named.map(|store| store.name.clone())).or_insert_with(open).clone()
+        self.ledgers
+            .lock()
+            .entry(named.map(|store| store.name.clone()).unwrap_or_default())
+            .or_insert_with(open)
+            .clone()
     }
 
     pub fn handler_limit(&self) -> HandlerLimit {

@@ -61,7 +61,7 @@ fn only_what_stops_daprd_is_fatal() {
         (component("a", "pubsub.pulsar", &[]) + "  ignoreErrors: true", Error, "pubsub.pulsar"),
         (memory("a", &[]).replace("version: v1", "version: v2"), Fatal, "write `version: v1`"),
         (redis(&["redisDB, value: one"]), Fatal, "option redisDB must be"),
-        (redis(&["failover, value: true"]), Error, "option failover is not supported"),
+        (redis(&["useOIDC, value: true"]), Error, "option useOIDC is not supported"),
         (redis(&["maxConcurrency, value: many"]), Error, "option maxConcurrency must be"),
     ] {
         let resources = Folder::of(&[&document]).load();

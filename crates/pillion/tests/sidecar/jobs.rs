@@ -42,7 +42,8 @@ async fn a_job_is_not_idle_while_messages_run_or_wait() {
 #[tokio::test]
 async fn a_run_ends_when_the_whole_pipeline_is_idle_and_fails_on_a_dead_letter() {
     for (status, code) in [(200, 0), (404, 1)] {
-        let (mut first, mut second) = (TestApp::start([subscription("a")]).await, TestApp::start([subscription("b")]).await);
+        let (mut first, mut second) =
+            (TestApp::start([subscription("a")]).await, TestApp::start([subscription("b")]).await);
         let (folder, port) = (tempfile::tempdir().unwrap(), pillion_testkit::free_port());
         let app =
             |id, app: &TestApp| format!("appID: {id}, appDirPath: ., appPort: {}, command: [sleep, '600']", app.port());
