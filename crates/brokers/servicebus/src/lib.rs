@@ -1,0 +1,1 @@
+//! The drivers for Azure Service Bus topics and queues.
