@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use super::http1;
 use super::http2::{self, Channel, frame, unframe};
 use super::ledger::Ledger;
-use super::scenario::{Feature, PUBSUB, Protocol, ROUTE, Scenario, TOPIC};
+use super::scenario::{Feature, PUBSUB, Protocol, ROUTE, Scenario};
 
 const STREAM: &str = "http://localhost/dapr.proto.runtime.v1.Dapr/SubscribeTopicEventsAlpha1";
 const UNIMPLEMENTED: u16 = 12;
@@ -138,7 +138,7 @@ impl App {
         };
         send(Sent::InitialRequest(dapr::SubscribeTopicEventsRequestInitialAlpha1 {
             pubsub_name: PUBSUB.into(),
-            topic: TOPIC.into(),
+            topic: self.scenario.topic.into(),
             ..Default::default()
         }))?;
         let (mut body, mut input) = (response.await?.into_body(), BytesMut::new());

@@ -9,6 +9,7 @@ mod process;
 mod publisher;
 mod report;
 mod scenario;
+mod server;
 mod trial;
 
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use clap::value_parser;
 
 use report::{Outcome, Report};
 use scenario::{Broker, SCENARIOS, Scenario};
+use server::Server;
 use trial::{ExitedAtStart, Limits};
 
 #[derive(clap::Args)]
@@ -72,13 +74,26 @@ pub fn run(args: &Args) -> Result<()> {
 fn compare(args: &Args, scenario: &'static Scenario) -> Result<Vec<Outcome>> {
     let limits = Limits { time: Duration::from_secs(args.seconds), messages: args.messages as usize };
     let mut outcomes = vec![Outcome::Measured(Vec::new()); args.sidecars.len()];
+    let (mut shared_server, mut trials) = (None, 0);
     for run in 1..=args.runs {
         for (sidecar, outcome) in args.sidecars.iter().zip(&mut outcomes) {
             let Outcome::Measured(runs) = outcome else { continue };
             eprint!("{}, {}, run {run}: ", scenario.name, sidecar.name);
             // Dropping a run's own runtime ends all of its tasks and connections.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            match runtime.context("cannot start a runtime")?.block_on(trial::run(&sidecar.path, scenario, limits)) {
+            trials += 1;
+            let figures = runtime.context("cannot start a runtime")?.block_on(async {
+                let server = match shared_server.take() {
+                    Some(server) => server,
+                    None => Server::start(scenario.broker).await,
+                };
+                let (mut server, topic) = server.prepare(&format!("{}-{trials}", scenario.topic)).await;
+                let scenario = Box::leak(Box::new(Scenario { topic: topic.leak(), ..*scenario }));
+                let figures = trial::run(&sidecar.path, scenario, &mut server, limits).await;
+                shared_server = server.is_slow_to_start().then_some(server);
+                figures
+            });
+            match figures {
                 Ok(figures) => {
                     eprintln!("{} messages verified", figures.messages);
                     runs.push(figures);

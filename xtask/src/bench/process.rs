@@ -1,12 +1,12 @@
 //! The processes of one run, and what they cost. Each is killed when it is dropped.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use pillion_testkit::free_port;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::publisher::Api;
@@ -18,13 +18,6 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Process(Child);
 
 impl Process {
-    pub fn redis(dir: &Path, port: u16) -> Result<Self> {
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--appendonly", "no"]);
-        let child = command.current_dir(dir).stdout(Stdio::null()).spawn();
-        Ok(Self(child.context("cannot start redis-server: install it, or put it on the PATH")?))
-    }
-
     pub fn has_exited(&mut self) -> bool {
         !matches!(self.0.try_wait(), Ok(None))
     }
@@ -59,16 +52,6 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(TICK * ticks.sum::<Result<u32, _>>()?)
 }
 
-pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let (mut ports, mut held) = ([0; N], Vec::new());
-    for port in &mut ports {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        *port = listener.local_addr()?.port();
-        held.push(listener);
-    }
-    Ok(ports)
-}
-
 pub struct Sidecar {
     pub process: Process,
     pub api: Api,
@@ -78,11 +61,11 @@ pub struct Sidecar {
 impl Sidecar {
     pub const LOG: &str = "sidecar.log";
 
-    pub fn start(binary: &Path, dir: &Path, scenario: &Scenario, redis_port: u16, app_port: u16) -> Result<Self> {
+    pub fn start(binary: &Path, dir: &Path, scenario: &Scenario, component: String, app_port: u16) -> Result<Self> {
         fs::create_dir(dir.join("resources"))?;
-        fs::write(dir.join("resources/bench.yaml"), scenario.resources(redis_port))?;
+        fs::write(dir.join("resources/bench.yaml"), scenario.resources(component))?;
         fs::write(dir.join("config.yaml"), scenario.configuration(app_port))?;
-        let [http_port, grpc_port, internal_port, metrics_port] = free_ports()?;
+        let [http_port, grpc_port, internal_port, metrics_port] = std::array::from_fn(|_| free_port());
 
         let mut command = Command::new(binary);
         command.current_dir(dir).env_clear().env("DAPR_HOST_IP", "127.0.0.1");

@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::http1::{Connection, Socket};
 use super::http2::Channel;
 use super::payload::{PROBE, Payloads, excerpt};
-use super::scenario::{Feature, PUBSUB, Protocol, Scenario, TOKEN, TOPIC};
+use super::scenario::{Feature, PUBSUB, Protocol, Scenario, TOKEN};
 
 const PUBLISH: &str = "http://localhost/dapr.proto.runtime.v1.Dapr/PublishEvent";
 const BULK_PUBLISH: &str = "http://localhost/dapr.proto.runtime.v1.Dapr/BulkPublishEvent";
@@ -31,13 +31,16 @@ impl Api {
     }
 
     pub async fn publishers(&self, scenario: &Scenario, count: usize) -> Result<Vec<Publisher>> {
+        let topic = scenario.topic;
         if matches!(scenario.protocol, Protocol::Grpc | Protocol::Stream) {
-            return Ok(std::iter::repeat_n(self.channel().await?, count).map(Publisher::Grpc).collect());
+            return Ok(std::iter::repeat_n(self.channel().await?, count)
+                .map(|channel| Publisher::Grpc(channel, topic))
+                .collect());
         }
         let token =
             if scenario.feature == Feature::Tokens { format!("dapr-api-token: {TOKEN}\r\n") } else { String::new() };
         let head =
-            format!("/{PUBSUB}/{TOPIC} HTTP/1.1\r\nhost: localhost\r\n{token}content-type: {JSON}\r\ncontent-length: ");
+            format!("/{PUBSUB}/{topic} HTTP/1.1\r\nhost: localhost\r\n{token}content-type: {JSON}\r\ncontent-length: ");
         let mut publishers = Vec::new();
         for _ in 0..count {
             let socket: Box<dyn Socket> = match scenario.feature {
@@ -59,7 +62,8 @@ pub async fn connect(port: u16) -> Result<TcpStream> {
 
 pub enum Publisher {
     Http(Http),
-    Grpc(Channel),
+    /// With its topic.
+    Grpc(Channel, &'static str),
 }
 
 impl Publisher {
@@ -81,14 +85,14 @@ impl Publisher {
                 http.body.push(b']');
                 http.post("/v1.0/publish/bulk").await
             }
-            Self::Grpc(channel) => {
+            Self::Grpc(channel, topic) => {
                 let entries = numbers.map(|number| {
                     let mut event = Vec::new();
                     payloads.write(number, &mut event);
                     let (entry_id, content_type) = (number.to_string(), JSON.into());
                     BulkPublishRequestEntry { entry_id, event: event.into(), content_type, ..Default::default() }
                 });
-                let (pubsub_name, topic) = (PUBSUB.into(), TOPIC.into());
+                let (pubsub_name, topic) = (PUBSUB.into(), topic.to_string());
                 let request =
                     BulkPublishRequest { pubsub_name, topic, entries: entries.collect(), ..Default::default() };
                 let failed = channel.call::<BulkPublishResponse>(BULK_PUBLISH, &request).await?.failed_entries;
@@ -104,12 +108,12 @@ impl Publisher {
                 write(&mut http.body);
                 http.post("/v1.0/publish").await
             }
-            Self::Grpc(channel) => {
+            Self::Grpc(channel, topic) => {
                 let mut data = Vec::new();
                 write(&mut data);
                 let request = PublishEventRequest {
                     pubsub_name: PUBSUB.into(),
-                    topic: TOPIC.into(),
+                    topic: topic.to_string(),
                     data: data.into(),
                     data_content_type: JSON.into(),
                     ..Default::default()

@@ -16,7 +16,7 @@ pub enum Measure {
     FirstDeliveryMs,
     SpansPerMessage,
     LoadCpuUs,
-    RedisCpuUs,
+    BrokerCpuUs,
 }
 
 impl Measure {
@@ -30,7 +30,7 @@ impl Measure {
             Self::FirstDeliveryMs => "First delivery ms",
             Self::SpansPerMessage => "Spans",
             Self::LoadCpuUs => "Load CPU µs",
-            Self::RedisCpuUs => "Redis CPU µs",
+            Self::BrokerCpuUs => "Broker CPU µs",
         }
     }
 
@@ -38,7 +38,7 @@ impl Measure {
     fn ratio(self, value: f64, baseline: f64) -> Option<f64> {
         match self {
             Self::MessagesPerSecond => Some(value / baseline),
-            Self::SpansPerMessage | Self::LoadCpuUs | Self::RedisCpuUs => None,
+            Self::SpansPerMessage | Self::LoadCpuUs | Self::BrokerCpuUs => None,
             _ => Some(baseline / value),
         }
         .filter(|ratio| ratio.is_finite())

@@ -2,14 +2,22 @@
 
 pub const APP_ID: &str = "bench";
 pub const PUBSUB: &str = "bus";
-pub const TOPIC: &str = "jobs";
 pub const ROUTE: &str = "/jobs";
 pub const TOKEN: &str = "bench-token";
 pub const BULK_SIZE: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Broker {
-    Redis { concurrency: Option<u32> },
+    /// `tuned` raises the limit on calls from 10 to 256.
+    Redis {
+        tuned: bool,
+    },
+    RabbitMq,
+    Kafka,
+    /// `named` writes `durableName` and `queueGroupName`, so that every sidecar uses a push consumer.
+    JetStream {
+        named: bool,
+    },
     InMemory,
     Embedded,
 }
@@ -34,8 +42,11 @@ pub enum Feature {
     UnixSocket,
 }
 
+#[derive(Clone, Copy)]
 pub struct Scenario {
     pub name: &'static str,
+    /// Each run has its own.
+    pub topic: &'static str,
     pub broker: Broker,
     pub protocol: Protocol,
     pub feature: Feature,
@@ -48,7 +59,8 @@ pub struct Scenario {
 
 const HTTP: Scenario = Scenario {
     name: "http",
-    broker: Broker::Redis { concurrency: Some(256) },
+    topic: "jobs",
+    broker: Broker::Redis { tuned: true },
     protocol: Protocol::Http,
     feature: Feature::Plain,
     size: 1024,
@@ -59,7 +71,7 @@ const HTTP: Scenario = Scenario {
 pub static SCENARIOS: &[Scenario] = &[
     HTTP,
     Scenario { name: "grpc", protocol: Protocol::Grpc, ..HTTP },
-    Scenario { name: "default-concurrency", broker: Broker::Redis { concurrency: None }, ..HTTP },
+    Scenario { name: "default-concurrency", broker: Broker::Redis { tuned: false }, ..HTTP },
     Scenario { name: "fixed-rate", rate: Some(1000), ..HTTP },
     Scenario { name: "one-publisher", publishers: 1, ..HTTP },
     Scenario { name: "stream", protocol: Protocol::Stream, ..HTTP },
@@ -74,6 +86,10 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario { name: "100b", size: 100, ..HTTP },
     Scenario { name: "64kb", size: 64 << 10, ..HTTP },
     Scenario { name: "1mb", size: 1 << 20, ..HTTP },
+    Scenario { name: "rabbitmq", broker: Broker::RabbitMq, ..HTTP },
+    Scenario { name: "kafka", broker: Broker::Kafka, ..HTTP },
+    Scenario { name: "jetstream", broker: Broker::JetStream { named: true }, ..HTTP },
+    Scenario { name: "jetstream-pull", broker: Broker::JetStream { named: false }, ..HTTP },
     Scenario { name: "in-memory", broker: Broker::InMemory, ..HTTP },
     Scenario { name: "embedded", broker: Broker::Embedded, ..HTTP },
 ];
@@ -84,8 +100,8 @@ impl Scenario {
         if self.feature == Feature::Bulk { BULK_SIZE } else { 1 }
     }
 
-    pub fn resources(&self, redis_port: u16) -> String {
-        let mut documents = vec![self.component(redis_port)];
+    pub fn resources(&self, component: String) -> String {
+        let mut documents = vec![component];
         if self.protocol != Protocol::Stream {
             documents.push(self.subscription());
         }
@@ -93,19 +109,6 @@ impl Scenario {
             documents.push(resiliency());
         }
         documents.join("---\n")
-    }
-
-    fn component(&self, redis_port: u16) -> String {
-        let (kind, options) = match self.broker {
-            Broker::Redis { concurrency } => {
-                let limit = concurrency.map(|calls| format!(", {{name: concurrency, value: '{calls}'}}"));
-                ("redis", format!("{{name: redisHost, value: '127.0.0.1:{redis_port}'}}{}", limit.unwrap_or_default()))
-            }
-            Broker::InMemory => ("in-memory", String::new()),
-            Broker::Embedded => ("sqlite", "{name: path, value: broker.db}".into()),
-        };
-        let spec = format!("type: pubsub.{kind}, version: v1, metadata: [{options}]");
-        document("v1alpha1", "Component", PUBSUB, &spec)
     }
 
     fn subscription(&self) -> String {
@@ -120,7 +123,8 @@ impl Scenario {
             ),
             _ => format!("routes: {{default: {ROUTE}}}"),
         };
-        document("v2alpha1", "Subscription", TOPIC, &format!("pubsubname: {PUBSUB}, topic: {TOPIC}, {delivery}"))
+        let topic = self.topic;
+        document("v2alpha1", "Subscription", topic, &format!("pubsubname: {PUBSUB}, topic: {topic}, {delivery}"))
     }
 
     /// `nameformat` keeps daprd from announcing itself by mDNS.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -14,15 +13,16 @@ use tokio::time::{sleep, timeout};
 
 use super::app::App;
 use super::ledger::Ledger;
-use super::process::{self, Process, Sidecar};
-use super::publisher::{self, Publisher};
+use super::process::{self, Sidecar};
+use super::publisher::Publisher;
 use super::report::{Figures, Measure};
-use super::scenario::{APP_ID, Broker, Feature, Protocol, Scenario, TOPIC};
+use super::scenario::{Feature, Protocol, Scenario};
+use super::server::Server;
 
 /// The broker holds a run's messages in memory, so their payloads are limited to this in all.
 const MOST_BYTES: usize = 512 << 20;
 /// How long a sidecar may take to start, and may go without delivering.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
@@ -40,14 +40,8 @@ impl fmt::Display for ExitedAtStart {
     }
 }
 
-pub async fn run(binary: &Path, scenario: &'static Scenario, limits: Limits) -> Result<Figures> {
+pub async fn run(binary: &Path, scenario: &'static Scenario, server: &mut Server, limits: Limits) -> Result<Figures> {
     let dir = tempfile::tempdir()?;
-    let [redis_port] = process::free_ports()?;
-    let mut redis = None;
-    if matches!(scenario.broker, Broker::Redis { .. }) {
-        redis = Some(Process::redis(dir.path(), redis_port)?);
-        await_redis(redis_port, "PING", "+PONG").await.context("Redis did not start")?;
-    }
 
     let app = App { scenario, ledger: Arc::new(Ledger::new(scenario.size)) };
     let socket = TcpSocket::new_v4()?;
@@ -55,8 +49,8 @@ pub async fn run(binary: &Path, scenario: &'static Scenario, limits: Limits) -> 
     let app_port = socket.local_addr()?.port();
     tokio::spawn(app.clone().serve(socket.listen(1024)?));
 
-    let sidecar = Sidecar::start(binary, dir.path(), scenario, redis_port, app_port)?;
-    let mut trial = Trial { app, sidecar, redis, redis_port };
+    let sidecar = Sidecar::start(binary, dir.path(), scenario, server.component(), app_port)?;
+    let mut trial = Trial { app, sidecar, server };
     let outcome = timeout(3 * PATIENCE + 20 * limits.time, trial.measure(limits)).await;
     outcome.context("the run did not end in time").flatten().with_context(|| {
         let log = std::fs::read_to_string(dir.path().join(Sidecar::LOG)).unwrap_or_default();
@@ -65,14 +59,13 @@ pub async fn run(binary: &Path, scenario: &'static Scenario, limits: Limits) -> 
     })
 }
 
-struct Trial {
+struct Trial<'a> {
     app: App,
     sidecar: Sidecar,
-    redis: Option<Process>,
-    redis_port: u16,
+    server: &'a mut Server,
 }
 
-impl Trial {
+impl Trial<'_> {
     async fn measure(&mut self, limits: Limits) -> Result<Figures> {
         let App { scenario, ledger } = self.app.clone();
         let first_delivery = timeout(PATIENCE, self.first_delivery()).await.context("nothing was delivered")??;
@@ -181,18 +174,15 @@ impl Trial {
             (Measure::SidecarCpuUs, self.sidecar.process.cpu_time()?),
             (Measure::LoadCpuUs, process::cpu_time(std::process::id())?),
         ];
-        if let Some(redis) = &self.redis {
-            times.push((Measure::RedisCpuUs, redis.cpu_time()?));
+        if let Some(pid) = self.server.pid() {
+            times.push((Measure::BrokerCpuUs, process::cpu_time(pid)?));
         }
         Ok(times)
     }
 
     /// Looks for messages that would come a second time, and lets the sidecar send its last spans.
     async fn finish(&mut self) -> Result<()> {
-        if self.redis.is_some() {
-            let pending = format!("XPENDING {TOPIC} {APP_ID} - + 1");
-            await_redis(self.redis_port, &pending, "*0").await.context("messages were left unacknowledged")?;
-        }
+        self.server.settled(self.app.scenario.topic).await.context("messages were left unacknowledged")?;
         ensure!(!self.sidecar.process.has_exited(), "the sidecar exited by itself");
         self.sidecar.process.terminate()?;
         let deadline = Instant::now() + Duration::from_secs(2);
@@ -216,19 +206,4 @@ fn pace(ledger: Arc<Ledger>, rate: u32, count: usize) -> Arc<Semaphore> {
         }
     });
     due
-}
-
-/// Repeats a command until the first line of Redis's answer is `expected`.
-async fn await_redis(port: u16, command: &str, expected: &str) -> Result<()> {
-    let ask = async || {
-        let mut socket = BufReader::new(publisher::connect(port).await?);
-        socket.write_all(format!("{command}\r\n").as_bytes()).await?;
-        anyhow::Ok(socket.lines().next_line().await?)
-    };
-    let answered = async {
-        while ask().await.ok().flatten().as_deref() != Some(expected) {
-            sleep(10 * POLL).await;
-        }
-    };
-    Ok(timeout(PATIENCE, answered).await?)
 }
