@@ -75,7 +75,8 @@ impl HandOver {
             let unsaved: HashSet<Place> = ledger.unsaved.iter().map(|(_, place)| *place).collect();
             let is_due = |place: Place, since: Instant| match self.held.get(&place) {
                 Some(renewal) => *renewal <= now,
-                None => has_moved(place) || since + QUICK <= now,
+                // One that only waits for its bulk call to fill is not worth a claim yet.
+                None => has_moved(place) || since + QUICK <= now && ledger.is_running(place),
             };
             let due = busy.iter().filter(|(place, since)| is_due(**place, **since));
             errands.extend(due.map(|(&place, _)| Errand::Acquire(place)));

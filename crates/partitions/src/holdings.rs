@@ -1,5 +1,6 @@
 //! What a consumer does with its partitions: lend messages, and note how each ended.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -22,6 +23,10 @@ pub struct Holdings {
     ledger: Mutex<Ledger>,
     /// A fetch may find something.
     lendable: Notify,
+    /// A fetch has begun since [`Self::is_in_use`] was last asked.
+    fetched: AtomicBool,
+    /// Held by the fetch that is running.
+    fetching: tokio::sync::Mutex<()>,
     /// There is something to store.
     pub(crate) changed: Notify,
     /// Something was stored.
@@ -33,7 +38,15 @@ pub struct Holdings {
 impl Holdings {
     pub fn new(lanes: Lanes) -> Self {
         let [lendable, changed, saved] = [(); 3].map(|()| Notify::new());
-        Self { ledger: Mutex::new(Ledger::new(lanes)), lendable, changed, saved, trouble: Mutex::default() }
+        Self {
+            ledger: Mutex::new(Ledger::new(lanes)),
+            lendable,
+            fetched: AtomicBool::new(true),
+            fetching: Default::default(),
+            changed,
+            saved,
+            trouble: Mutex::default(),
+        }
     }
 
     pub fn wake(&self) {
@@ -41,12 +54,22 @@ impl Holdings {
     }
 
     pub async fn fetch(&self, most: usize, source: &impl Source, stop: &CancellationToken) -> Vec<Delivery> {
+        let _fetching = self.fetching.try_lock();
+        self.fetched.store(true, Ordering::Relaxed);
         loop {
             let lent = self.ledger().lend(most, source);
             if !lent.is_empty() || stop.run_until_cancelled(self.lendable.notified()).await.is_none() {
                 return lent;
             }
         }
+    }
+
+    /// Whether the engine holds messages or has asked for any since the last call. If it does neither for
+    /// long, as when its app is down, other replicas should have the partitions.
+    pub fn is_in_use(&self) -> bool {
+        self.fetched.swap(false, Ordering::Relaxed)
+            || self.fetching.try_lock().is_err()
+            || self.ledger().partitions.values().flat_map(Partition::places).any(|(_, state)| state.is_with_engine())
     }
 
     pub fn call_starts(&self, receipt: Receipt, call: Receipt) -> bool {

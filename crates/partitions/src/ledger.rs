@@ -76,6 +76,11 @@ impl Ledger {
         self.partitions.get(&place.partition).is_some_and(|partition| partition.stored.is_finished(place.offset))
     }
 
+    pub fn is_running(&self, place: Place) -> bool {
+        let state = self.partitions.get(&place.partition).and_then(|partition| partition.state(place));
+        matches!(state, Some(State::Running { .. }))
+    }
+
     /// The messages that the app may be at, and since when.
     pub fn busy(&self) -> impl Iterator<Item = (Place, Instant)> {
         let places = self.partitions.values().flat_map(Partition::places);

@@ -64,6 +64,7 @@ impl Kafka {
         Self { server, prefix: format!("t{:08x}-", fastrand::u32(..)), proxied: false }
     }
 
+    /// Unlike the shared server, it makes no topic on first use.
     pub async fn alone() -> Self {
         Self { server: KafkaServer::start(false).await, prefix: String::new(), proxied: false }
     }
@@ -131,6 +132,7 @@ impl KafkaServer {
         let mut listeners =
             vec![("PLAIN", "PLAINTEXT", port, port), ("CONTROLLER", "PLAINTEXT", controller, controller)];
         let mut config = format!("{PROPERTIES}controller.quorum.voters=1@127.0.0.1:{controller}\n");
+        config += &format!("auto.create.topics.enable={with_doors}\n");
         let doors = with_doors.then(|| {
             let ([behind, sasl, sasl_tls, mutual_tls], certificates) =
                 ([(); 4].map(|()| free_port()), Certificates::generate());

@@ -102,8 +102,12 @@ impl Parts {
     /// Commits where each partition starts. False if the group has members, as then only a member can.
     async fn store_starts(&self, topics: &[&str]) -> Result<bool, BrokerError> {
         let client = &self.inspector.client;
-        let starts = Positions::read(&self.inspector, &self.names, topics).await?.starts;
         let commit = || async {
+            let Positions { committed, starts } = Positions::read(&self.inspector, &self.names, topics).await?;
+            // The broker that answered may not have heard of a new topic yet.
+            if !committed.keys().chain(starts.iter().map(|(id, _)| id)).any(|&id| id == 0) {
+                return Err(topics::missing(&self.inspector, &self.names.topic));
+            }
             match offsets::commit(client, &self.names, &starts).await {
                 Ok(()) => Ok(true),
                 Err(Code::UnknownMemberId | Code::RebalanceInProgress | Code::IllegalGeneration) => Ok(false),

@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Connection, Context, TURN};
@@ -22,6 +22,9 @@ use crate::offsets::{self, Positions};
 
 /// How often the position moves over offsets that hold no record, such as a transaction's marker.
 const HOLE_CHECK: Duration = Duration::from_secs(1);
+const USE_CHECK: Duration = Duration::from_millis(500);
+/// A replica that takes nothing for this many sessions leaves the group. Sooner, every pause would cost two rebalances.
+const UNUSED_SESSIONS: u32 = 2;
 
 pub struct Rebalance {
     /// `None` takes all partitions away.
@@ -96,6 +99,8 @@ impl Member {
     async fn follow(&self, keeper: &Keeper<Self>, news: &mut mpsc::UnboundedReceiver<Rebalance>) {
         // Without claims, leaving early would have the next owner repeat what is running.
         let mut may_retire = keeper.hands_over();
+        let (mut checks, mut used, mut is_member) = (interval(USE_CHECK), Instant::now(), true);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
@@ -115,8 +120,34 @@ impl Member {
                     may_retire = false;
                     self.client.unsubscribe();
                 }
+                _ = checks.tick(), if !self.signals.retire.is_cancelled() => {
+                    if self.holdings.is_in_use() {
+                        used = Instant::now();
+                    }
+                    let belongs = used.elapsed() < UNUSED_SESSIONS * self.client.settings.session;
+                    if belongs != is_member && self.set_membership(belongs) {
+                        is_member = belongs;
+                    }
+                }
             }
         }
+    }
+
+    /// False if that failed.
+    fn set_membership(&self, belongs: bool) -> bool {
+        if belongs {
+            return self.client.subscribe(&self.topics()).is_ok();
+        }
+        let Names { group, topic, .. } = &self.names;
+        tracing::info!(
+            "this replica takes nothing from topic {topic:?} for now, so it leaves group {group:?} until it does"
+        );
+        self.client.unsubscribe();
+        true
+    }
+
+    fn topics(&self) -> Vec<&str> {
+        self.topics.iter().map(String::as_str).collect()
     }
 
     async fn take_on(&self, keeper: &Keeper<Self>, assigned: &[(String, i32)]) {
@@ -127,8 +158,7 @@ impl Member {
     }
 
     async fn try_to_take_on(&self, keeper: &Keeper<Self>, assigned: &[(String, i32)]) -> Result<(), BrokerError> {
-        let topics: Vec<_> = self.topics.iter().map(String::as_str).collect();
-        let positions = Positions::read(&self.inspector, &self.names, &topics).await?;
+        let positions = Positions::read(&self.inspector, &self.names, &self.topics()).await?;
         match offsets::commit(&self.client, &self.names, &positions.starts).await {
             Ok(()) => {}
             // The next rebalance has begun and waits for this one to end, which it does with nothing to read.
@@ -152,9 +182,8 @@ impl Member {
         // What ended after we left the group is in claims, which only a member reads. If there is none, the group
         // would seem to have work, and wake a replica for nothing.
         let mut late = self.holdings.unstored();
-        let topics: Vec<_> = self.topics.iter().map(String::as_str).collect();
         if !late.is_empty()
-            && let Ok(positions) = Positions::read(&self.inspector, &self.names, &topics).await
+            && let Ok(positions) = Positions::read(&self.inspector, &self.names, &self.topics()).await
         {
             for (id, checkpoint) in &mut late {
                 positions.committed.get(id).into_iter().for_each(|committed| checkpoint.merge(committed));

@@ -90,8 +90,12 @@ pub async fn ensure_side(inspector: &Inspector, names: &Names, side: Side, rehea
 
 /// Waits for a topic that is being made.
 pub async fn appeared(inspector: &Inspector, topic: &str) -> Result<Shape, BrokerError> {
-    let missing = || inspector.client.explain(&format!("find topic {topic:?}"), Code::UnknownTopicOrPartition);
+    let missing = || missing(inspector, topic);
     persist(inspector.client.settings.patience, || async { inspector.shape(topic).await?.ok_or_else(missing) }).await
+}
+
+pub fn missing(inspector: &Inspector, topic: &str) -> BrokerError {
+    inspector.client.explain(&format!("find topic {topic:?}"), Code::UnknownTopicOrPartition)
 }
 
 pub async fn delete(settings: &Arc<Settings>, topic: &str) -> Result<(), BrokerError> {

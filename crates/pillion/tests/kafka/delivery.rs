@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use pillion_core::Queue;
 use pillion_testkit::conformance::QUIET;
 use pillion_testkit::kafka::Kafka;
-use pillion_testkit::{Call, Signal, eventually};
+use pillion_testkit::{Call, Signal, TestApp, eventually, subscription};
 use serde_json::{Value, json};
 
 use crate::Scene;
@@ -173,4 +173,19 @@ async fn a_broker_that_accepts_and_never_answers_fails_in_time_and_recovers() {
     for sidecar in [connected, starting] {
         eventually("a publish", async || sidecar.try_publish(topic, 2).await.is_ok()).await;
     }
+}
+
+#[tokio::test]
+async fn a_topic_that_does_not_exist_is_named_and_used_once_it_does() {
+    let mut scene = Scene::on(Kafka::alone().await, 1, &[("metadataTimeout", "3s")]).await;
+    (scene.group.topic, scene.subscription) = ("late".into(), subscription("late"));
+    let app = TestApp::start([scene.subscription.clone()]).await;
+    let sidecar = scene.sidecar("a").app(&app).spawn();
+    sidecar.logged("create the topic, or run `pillion provision`").await;
+    let names_the_remedy = |refusal: String| refusal.contains("create the topic");
+    eventually("a refusal", async || names_the_remedy(sidecar.try_publish("late", 0).await.unwrap_err())).await;
+
+    scene.client.provision(&scene.group).await.unwrap();
+    sidecar.publish("late", 1).await;
+    assert_eq!(app.next_call().await.data(), 1);
 }

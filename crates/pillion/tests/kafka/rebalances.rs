@@ -101,6 +101,21 @@ async fn a_draining_replica_frees_its_other_partitions_at_once() {
 }
 
 #[tokio::test]
+async fn a_replica_whose_app_is_down_gives_its_partitions_up_until_it_is_back() {
+    let scene = Scene::new(1, &[SHORT_SESSION]).await;
+    let (mut ailing, healthy) = (scene.replica("a").await, scene.replica("b").await);
+    ailing.app.stop().await;
+    scene.publish(0, &[]).await;
+    healthy.call(0).await.succeed();
+    scene.backlog_falls_to(0).await;
+
+    healthy.stop().await;
+    ailing.app.restart().await;
+    scene.publish(1, &[]).await;
+    ailing.call(1).await.succeed();
+}
+
+#[tokio::test]
 async fn a_rolling_restart_handles_each_message_once_and_each_key_in_order() {
     const KEYS: u64 = 7;
     let mut scene = Scene::new(4, &[]).await;
