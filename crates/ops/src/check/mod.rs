@@ -91,7 +91,9 @@ fn running(project: &Project) -> Vec<Running<'_>> {
     (for_any_app.chain(for_one_app))
         .filter_map(|(resources, subscription)| {
             let pubsub = resources.pubsub(&subscription.pubsub)?;
-            let runs = !subscription.routes.is_empty() && pubsub.scopes.may_subscribe(&subscription.topic);
+            let runs = !subscription.routes.is_empty()
+                && pubsub.scopes.may_subscribe(&subscription.topic)
+                && pubsub.claims(&subscription.settings).is_ok();
             runs.then_some(Running { resources, pubsub, subscription })
         })
         .collect()

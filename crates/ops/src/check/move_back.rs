@@ -101,6 +101,9 @@ fn ignored(settings: &Settings) -> impl Iterator<Item = (Severity, String, &'sta
             "use the component's own limit, or --app-max-concurrency",
         ),
         ("maxAttempts", settings.max_attempts.is_some(), "use an inbound retry policy"),
+        ("idempotencyKey", settings.idempotency_key.is_some(), "have the app recognise a job that it has done"),
+        ("rateLimit", settings.call_interval.is_some(), "have the app pace its own calls"),
+        ("unwrap", settings.unwrap == Some(true), "have the app read the CloudEvent's data"),
     ];
     written
         .into_iter()
