@@ -231,14 +231,14 @@ async fn check_holds_the_resources_against_the_run_file() {
 
 #[tokio::test]
 async fn check_for_daprd_tells_what_a_move_back_would_change_or_strand() {
-    let jobs = subscription("jobs", "worker", ", metadata: {maxAttempts: 3}");
+    let jobs = subscription("jobs", "worker", ", metadata: {maxAttempts: 3, idempotencyKey: event.id}");
     let embedded = Folder::of(&[&component(PUBSUB, "pubsub.sqlite", ""), &jobs]);
     embedded.run("check").await.exits(0).never_says("daprd");
     embedded.run("check --for daprd").await.exits(1).says("daprd has no embedded broker");
 
     let broker = TestBroker::redis().await;
     let folder = Folder::of(&[&broker.component(PUBSUB), &jobs]);
-    folder.run("check --for daprd --live").await.exits(0).says("ignores maxAttempts").says("runs past 60 s");
+    folder.run("check --for daprd --live").await.exits(0).says("ignores idempotencyKey").says("runs past 60 s");
     park(&*broker.open(&pillion_redis::DESCRIPTOR), &group("worker", "jobs"), &[event(1), event(2)], "").await;
     folder.run("check --for daprd --live").await.exits(1).says("strand its parked letters, now 2");
     folder.run("provision --for daprd").await.exits(2).says("--recreate");
@@ -527,4 +527,41 @@ async fn what_is_shown_for_nats_streaming_passes_check() {
     let head = "apiVersion: dapr.io/v1alpha1\nkind: Component\nmetadata: {name: pubsub}\n";
     let advised = head.to_owned() + report["findings"][0]["example"].as_str().unwrap();
     Folder::of(&[&advised]).run("check").await.exits(0).says("No problems found.").says("(pubsub.jetstream)");
+}
+
+#[cfg(feature = "kafka")]
+#[tokio::test]
+async fn round_trip_on_kafka() {
+    dead_letters_make_the_round_trip(pillion_testkit::kafka::broker().await).await;
+}
+
+#[cfg(feature = "rabbitmq")]
+async fn rabbitmq() -> TestBroker {
+    use pillion_testkit::rabbitmq::{Rabbit, Version};
+    TestBroker::on(Rabbit::shared(Version::Four).await)
+}
+
+#[cfg(feature = "rabbitmq")]
+#[tokio::test]
+async fn round_trip_on_rabbitmq() {
+    dead_letters_make_the_round_trip(rabbitmq().await).await;
+}
+
+#[cfg(feature = "rabbitmq")]
+#[tokio::test]
+async fn a_rabbitmq_queue_is_recreated_with_its_messages_only_when_asked() {
+    let mut broker = rabbitmq().await;
+    let files = |broker: &TestBroker| Folder::of(&[&broker.component(PUBSUB), &subscription("jobs", "worker", "")]);
+    files(&broker).run("provision").await.exits(0).never_says("warning");
+    broker.open(&pillion_rabbitmq::DESCRIPTOR).publish("jobs", &event(1)).await.unwrap();
+
+    broker = broker.with_option("maxLen", 100);
+    let folder = files(&broker);
+    for command in ["check --live", "provision", "status"] {
+        folder.run(command).await.exits(0).says("--recreate");
+    }
+    folder.run("provision --recreate").await.exits(0).says("recreated queue").never_says("warning");
+    folder.run("check --for daprd").await.exits(1).says("provision --recreate --for daprd");
+    folder.run("provision --recreate --for daprd").await.exits(0).says("recreated queue");
+    assert_eq!(folder.json("status").await["subscriptions"][0]["waiting"], 1);
 }
