@@ -1,8 +1,6 @@
 //! `pubsub.jetstream` through the binary.
 #![cfg(feature = "jetstream")]
 
-use std::time::Duration;
-
 use pillion_testkit::conformance::Subject;
 use pillion_testkit::jetstream::NatsServer;
 use pillion_testkit::{Certificates, Sidecar, TestApp, TestBroker, conformance_suite, mixed_fleet_suite, subscription};
@@ -18,7 +16,8 @@ fn pushed(server: NatsServer, durable_name: &str) -> TestBroker {
     TestBroker::on(server).with_option("durableName", durable_name).with_option("queueGroupName", "all")
 }
 
-mixed_fleet_suite!(pushed(NatsServer::start().await, "{appID}").with_lease(Duration::from_secs(5)));
+// With the default lease: daprd repeats what waits in its buffer for longer than one.
+mixed_fleet_suite!(pushed(NatsServer::start().await, "{appID}"));
 
 /// The profile gives up fair sharing there, which would waive cases that hold all the same.
 mod on_a_push_consumer {
