@@ -144,7 +144,7 @@ pub trait Broker: Send + Sync {
     /// As [`Self::provision`], but an object that differs from the options and cannot be changed in place
     /// is made anew, with its messages. `for_daprd` makes it what daprd declares with these options.
     /// After an interruption nothing is lost, and it can be run again. Returns a line for each change,
-    /// and for each difference that remains.
+    /// and `for_daprd` one for each difference that remains.
     async fn recreate(&self, group: &Group, _for_daprd: bool) -> Result<Vec<String>, BrokerError> {
         self.provision(group).await.map(|()| Vec::new())
     }
@@ -157,6 +157,11 @@ pub trait Broker: Send + Sync {
 
     /// Provisions the group and joins it, competing with its other consumers.
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError>;
+
+    /// As [`Self::consume`], for a command that takes some messages and leaves. Its leaving must delete nothing.
+    async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
+        self.consume(group, queue).await
+    }
 
     /// Durably adds a message to this group's [`Queue::Live`] and to no other group's.
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError>;

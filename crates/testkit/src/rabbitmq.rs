@@ -67,6 +67,10 @@ impl Rabbit {
         self.proxy.as_ref().expect("a proxy in front of the server")
     }
 
+    pub fn version(&self) -> Version {
+        self.server().version
+    }
+
     /// The server's own port, past any proxy.
     pub fn port(&self) -> u16 {
         self.server().port
@@ -83,6 +87,23 @@ impl Rabbit {
     /// What the server has logged, which includes each connection and each channel error.
     pub fn log(&self) -> String {
         self.server().process.log()
+    }
+
+    /// Runs `rabbitmqctl` with these words, and returns the lines of its output that hold this test's prefix.
+    pub async fn control(&self, words: &str) -> Vec<String> {
+        let server = &self.server().command;
+        let mut command = Command::new(Path::new(server.get_program()).with_file_name("rabbitmqctl"));
+        command.envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let node_port = free_port().to_string();
+        command.env("RABBITMQ_CTL_DIST_PORT_MIN", &node_port).env("RABBITMQ_CTL_DIST_PORT_MAX", &node_port);
+        command.env("RABBITMQ_CTL_ERL_ARGS", "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none");
+        let process = Process::spawn("rabbitmqctl", command.arg("--silent").args(words.split(' ')));
+        assert!(process.exited().await.success(), "rabbitmqctl {words} failed");
+        let mut lines = Vec::from_iter(
+            process.log().lines().filter(|line| line.contains(&self.prefix)).map(|line| line.replace(&self.prefix, "")),
+        );
+        lines.sort();
+        lines
     }
 
     fn server(&self) -> &Server {
@@ -151,6 +172,7 @@ impl Backend for Rabbit {
 }
 
 struct Server {
+    version: Version,
     process: Process,
     command: Command,
     port: u16,
@@ -203,7 +225,7 @@ impl Server {
             // Idle schedulers spin by default, which starves the other processes of a small machine.
             .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+sbwt none +sbwtdcpu none +sbwtdio none +stbt u");
         let process = launch(&mut command).await;
-        Self { process, command, port, tls_port, certificates, _epmd: epmd, _folder: folder }
+        Self { version, process, command, port, tls_port, certificates, _epmd: epmd, _folder: folder }
     }
 }
 

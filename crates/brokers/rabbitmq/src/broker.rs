@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use pillion_core::{Backlog, Broker, BrokerError, Consumer, Group, Message, Pauses, Peeked, Profile, Queue, Stored};
 
-use crate::amqp::{Connection, Server};
+use crate::amqp::Connection;
 use crate::consumer::RabbitConsumer;
 use crate::layout::{Layout, queue_name};
 use crate::link::Link;
@@ -27,7 +27,6 @@ pub struct RabbitBroker {
 
 /// What the broker's consumers share with it.
 pub struct Host {
-    server: Arc<Server>,
     /// Carries all but publishes.
     pub link: Link,
     pub publisher: Publisher,
@@ -49,7 +48,7 @@ impl Host {
     }
 
     async fn convert(&self, layout: &Layout, reshape: bool) -> Result<Vec<String>, BrokerError> {
-        Conversion::begin(Connection::open(&self.server).await?, layout).await?.run(reshape).await
+        Conversion::begin(&*self.link.connection().await?, layout).await?.run(reshape).await
     }
 }
 
@@ -57,8 +56,13 @@ impl RabbitBroker {
     pub fn new(Settings { server, declaring, publishing, consuming, pauses, profile }: Settings) -> Self {
         let server = Arc::new(server);
         let publisher = Publisher::new(Link::new(server.clone()), declaring, publishing);
-        let host = Arc::new(Host { link: Link::new(server.clone()), server, publisher, consuming });
+        let host = Arc::new(Host { link: Link::new(server), publisher, consuming });
         Self { host, declaring, profile, pauses, peeker: Peeker::default() }
+    }
+
+    async fn join(&self, group: &Group, queue: Queue, visiting: bool) -> Result<Arc<dyn Consumer>, BrokerError> {
+        let layout = Layout::new(self.declaring, group)?;
+        Ok(Arc::new(RabbitConsumer::join(self.host.clone(), layout, queue, visiting).await?))
     }
 
     async fn look_at(&self, group: &Group) -> Result<(Layout, Arc<Connection>), BrokerError> {
@@ -95,7 +99,9 @@ impl Broker for RabbitBroker {
     async fn recreate(&self, group: &Group, for_daprd: bool) -> Result<Vec<String>, BrokerError> {
         let layout = if for_daprd { Layout::for_daprd } else { Layout::new }(self.declaring, group)?;
         let changes = if self.declaring.passive_queue { Vec::new() } else { self.host.convert(&layout, true).await? };
-        Ok([changes, self.host.provision(&layout).await?.1].concat())
+        // `findings` compares with Pillion's own shapes, so what still differs from daprd's is said here.
+        let (_, remaining) = self.host.provision(&layout).await?;
+        Ok(if for_daprd { [changes, remaining].concat() } else { changes })
     }
 
     async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
@@ -104,7 +110,11 @@ impl Broker for RabbitBroker {
     }
 
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
-        Ok(Arc::new(RabbitConsumer::join(self.host.clone(), Layout::new(self.declaring, group)?, queue).await?))
+        self.join(group, queue, queue == Queue::Dead).await
+    }
+
+    async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
+        self.join(group, queue, true).await
     }
 
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {

@@ -12,6 +12,8 @@ use crate::shape::{DEAD_LETTER_EXCHANGE, EXPIRES, MAX_BYTES, MAX_LENGTH, QUEUE_T
 pub const EXPIRY_MILLIS: i64 = 300_000;
 /// What leaves room for the names of the side queues.
 const LONGEST_QUEUE_NAME: usize = 255 - ".pillion-v1-moving-dead".len();
+/// RabbitMQ 4.2 drops the connection if a reply that is not ASCII, such as "no queue ...", passes 255 bytes.
+const LONGEST_WIDE_NAME: usize = 150;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -47,8 +49,9 @@ impl Layout {
         })?;
 
         let queue = queue_name(group);
-        if queue.len() > LONGEST_QUEUE_NAME {
-            let cause = format!("the queue's name has more than {LONGEST_QUEUE_NAME} bytes; set a shorter queueName");
+        let longest = if queue.is_ascii() { LONGEST_QUEUE_NAME } else { LONGEST_WIDE_NAME };
+        if queue.len() > longest {
+            let cause = format!("the queue's name has more than {longest} bytes; set a shorter queueName");
             return Err(BrokerError::rejected(cause));
         }
         let fleeting = group.per_process && options.get("queueName").is_none() && declaring.auto_delete != Some(false);

@@ -20,7 +20,7 @@ use crate::{content, running};
 /// Also the most messages that an interruption can leave in both queues.
 const BATCH: usize = 64;
 
-/// The sole right to convert a group's queues. Its connection must be its own, as the right ends with that.
+/// The sole right to convert a group's queues. It ends with its connection, which is therefore its own.
 pub struct Conversion<'a> {
     connection: Arc<Connection>,
     layout: &'a Layout,
@@ -47,7 +47,8 @@ pub async fn messages_in_transit(
 }
 
 impl<'a> Conversion<'a> {
-    pub async fn begin(connection: Arc<Connection>, layout: &'a Layout) -> Result<Self, BrokerError> {
+    pub async fn begin(beside: &Connection, layout: &'a Layout) -> Result<Self, BrokerError> {
+        let connection = beside.another().await?;
         let lock = queue::Declare { queue: layout.side_queue("lock"), exclusive: true, ..Default::default() };
         match connection.channel()?.declare_queue(lock).await {
             Err(fault) if fault.code == RESOURCE_LOCKED => {
@@ -80,13 +81,13 @@ impl<'a> Conversion<'a> {
 
     async fn convert(&self, queue: Queue, wanted: &Shape, reshape: bool) -> Result<Option<String>, BrokerError> {
         let (connection, route) = (&self.connection, Move::of(self.layout, queue));
-        let (channel, name) = (connection.channel()?.confirming(), route.queue.as_str());
+        let (channel, name) = (connection.channel()?, route.queue.as_str());
         let mut found = wanted.declare_or_adopt(connection, &route.queue).await?;
         let change = if reshape && !found.differences.is_empty() {
             self.check_unused(&route.queue).await?;
             Room::of(wanted, &route.queue).take(self.waiting(&route.queue).await?, 0)?;
             Shape::lasting().declare(connection, &route.side).await?;
-            self.hand_over(&channel, &route, (&route.queue, &route.side), wanted).await?;
+            self.hand_over(&route, (&route.queue, &route.side), wanted).await?;
             self.check_unused(&route.queue).await?;
             channel.delete_queue(&route.queue, !found.shape.is_quorum()).await?;
             wanted.declare(connection, &route.queue).await?;
@@ -100,19 +101,20 @@ impl<'a> Conversion<'a> {
         } else {
             return Ok(None);
         };
-        let moved = self.hand_over(&channel, &route, (&route.side, &route.queue), &found.shape).await?;
+        let moved = self.hand_over(&route, (&route.side, &route.queue), &found.shape).await?;
         channel.delete_queue(&route.side, true).await?;
-        Ok(Some(format!("{change}; {moved} messages were carried over")))
+        Ok(Some(format!("{change}; messages carried over: {moved}")))
     }
 
     /// Moves the messages and the bindings. Most messages go first, so that new ones do not pass them.
     async fn hand_over(
         &self,
-        channel: &Channel,
         route: &Move,
         (from, to): (&ShortString, &ShortString),
         limits: &Shape,
     ) -> Result<u64, BrokerError> {
+        // A channel that has used a queue crashes on one of the same name and another type.
+        let channel = &self.connection.channel()?.confirming();
         let mut room = Room::of(limits, &route.queue);
         room.take(self.waiting(to).await?, 0)?;
         let most = carry(channel, from, to, self.waiting(from).await?, &mut room).await?;
@@ -121,7 +123,9 @@ impl<'a> Conversion<'a> {
             let bound = channel.bind(to, &route.exchange, key);
             tokio::try_join!(bound, channel.unbind(from, &route.exchange, key))?;
         }
-        Ok(most + carry(channel, from, to, u64::MAX, &mut room).await?)
+        let rest = carry(channel, from, to, u64::MAX, &mut room).await?;
+        channel.close().await;
+        Ok(most + rest)
     }
 
     async fn waiting(&self, queue: &ShortString) -> Result<u64, BrokerError> {

@@ -3,45 +3,63 @@
 
 use std::sync::Arc;
 
+use amq_protocol::protocol::queue;
 use amq_protocol::types::ShortString;
 
-use crate::amqp::{ACCESS_REFUSED, Channel, Connection, Result};
+use crate::amqp::{ACCESS_REFUSED, Channel, Connection, NOT_FOUND, Result};
 use crate::layout::{EXPIRY_MILLIS, Layout};
 use crate::shape::{self, EXPIRES, Shape};
 
 const PURPOSE: &str = "running";
+const WEEK_MILLIS: i64 = 7 * 24 * 3_600_000;
+const UNCOUNTED: &str = "running jobs are left out of the backlog, so scaling may stop them";
 
 /// One replica's part of the count.
 pub struct Tally {
-    queue: ShortString,
+    declaration: queue::Declare,
     channel: Option<Channel>,
     shown: usize,
-    denied: bool,
+    /// The reply code that closed the last channel.
+    refusal: u16,
 }
 
 impl Tally {
     pub fn new(layout: &Layout) -> Self {
-        Self { queue: layout.side_queue(PURPOSE), channel: None, shown: 0, denied: false }
+        Self {
+            declaration: side_shape(layout).declaration(&layout.side_queue(PURPOSE)),
+            channel: None,
+            shown: 0,
+            refusal: 0,
+        }
     }
 
     /// Never waits. What fails is put right by a later call.
     pub fn show(&mut self, count: usize, connection: Option<&Arc<Connection>>) {
         if let Some(fault) = self.channel.as_ref().and_then(Channel::failure) {
-            (self.channel, self.shown, self.denied) = (None, 0, fault.code == ACCESS_REFUSED);
-            if self.denied {
-                tracing::warn!("running jobs are left out of the backlog, so scaling may stop them: {}", fault.text);
+            (self.channel, self.shown, self.refusal) = (None, 0, fault.code);
+            if fault.code == ACCESS_REFUSED {
+                tracing::warn!("{UNCOUNTED}: {}", fault.text);
             }
         }
-        if self.channel.is_none() && count > 0 && !self.denied {
+        if self.channel.is_none() && count > 0 && self.refusal != ACCESS_REFUSED {
             self.channel = connection.and_then(|connection| connection.channel().ok());
-            let declare = Shape::lasting().with_number(EXPIRES, Some(EXPIRY_MILLIS)).declaration(&self.queue);
-            self.channel.iter().for_each(|channel| drop(channel.declare_queue(declare.clone())));
+            if let Some(channel) = self.channel.as_ref().filter(|_| self.refusal == NOT_FOUND) {
+                drop(channel.declare_queue(self.declaration.clone()));
+            }
         }
         let Some(channel) = &self.channel else { return };
-        let tag = |number: usize| ShortString::from(format!("job-{number}"));
-        (self.shown..count).for_each(|number| drop(channel.consume(&self.queue, tag(number), Default::default())));
+        let (queue, tag) = (&self.declaration.queue, |number: usize| ShortString::from(format!("job-{number}")));
+        (self.shown..count).for_each(|number| drop(channel.consume(queue, tag(number), Default::default())));
         (count..self.shown).for_each(|number| channel.cancel(tag(number)));
         self.shown = count;
+    }
+}
+
+/// Says so if the side queue cannot be had.
+pub async fn ensure_queue(connection: &Arc<Connection>, layout: &Layout) -> Result<Option<String>> {
+    match side_shape(layout).ensure(connection, &layout.side_queue(PURPOSE)).await {
+        Err(fault) if fault.code == ACCESS_REFUSED => Ok(Some(format!("{UNCOUNTED}: {}", fault.text))),
+        ensured => ensured.map(|()| None),
     }
 }
 
@@ -51,4 +69,9 @@ pub async fn count(connection: &Arc<Connection>, layout: &Layout) -> Result<Opti
         Err(fault) if fault.code == ACCESS_REFUSED => Ok(None),
         counted => Ok(Some(counted?.map_or(0, |counts| counts.consumer_count.into()))),
     }
+}
+
+/// It expires, so that it does not outlive a subscription that was removed.
+fn side_shape(layout: &Layout) -> Shape {
+    Shape::lasting().with_number(EXPIRES, Some(if layout.fleeting { EXPIRY_MILLIS } else { WEEK_MILLIS }))
 }

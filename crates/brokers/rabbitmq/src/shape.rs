@@ -6,7 +6,7 @@ use std::sync::Arc;
 use amq_protocol::protocol::queue;
 use amq_protocol::types::{AMQPValue, ShortString};
 
-use crate::amqp::{Connection, Fault, NOT_FOUND, PRECONDITION_FAILED, Result};
+use crate::amqp::{ACCESS_REFUSED, Connection, Fault, NOT_FOUND, PRECONDITION_FAILED, Result};
 use crate::content::text;
 
 pub const QUEUE_TYPE: &str = "x-queue-type";
@@ -15,6 +15,9 @@ pub const MAX_LENGTH: &str = "x-max-length";
 pub const MAX_BYTES: &str = "x-max-length-bytes";
 pub const EXPIRES: &str = "x-expires";
 pub const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+
+/// Stands for a difference that the broker failed to name.
+const UNTOLD: &str = "?";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
@@ -63,7 +66,25 @@ impl Shape {
     }
 
     pub async fn declare(&self, connection: &Arc<Connection>, name: &ShortString) -> Result<queue::DeclareOk> {
-        connection.channel()?.declare_queue(self.declaration(name)).await
+        if name.as_str().is_ascii() {
+            return connection.channel()?.declare_queue(self.declaration(name)).await;
+        }
+        // RabbitMQ 4.2 cuts a refusal to 255 characters, not bytes, and drops the connection if it is still too long.
+        match connection.another().await?.channel()?.declare_queue(self.declaration(name)).await {
+            Err(fault) if fault.text.ends_with("INTERNAL_ERROR") && count(connection, name).await?.is_some() => {
+                Err(Fault { code: PRECONDITION_FAILED, text: format!("inequivalent arg '{UNTOLD}'") })
+            }
+            declared => declared,
+        }
+    }
+
+    /// Creates the queue unless one of any shape exists.
+    pub async fn ensure(&self, connection: &Arc<Connection>, name: &ShortString) -> Result<()> {
+        match self.declare(connection, name).await {
+            Err(fault) if mismatch(&fault).is_some() => Ok(()),
+            Err(fault) if fault.code == ACCESS_REFUSED => count(connection, name).await?.map(drop).ok_or(fault),
+            declared => declared.map(drop),
+        }
     }
 
     /// Creates the queue, or learns how the existing one differs. AMQP has no way to ask, but each refusal
@@ -74,6 +95,11 @@ impl Shape {
         loop {
             let Err(fault) = found.shape.declare(connection, name).await else { return Ok(found) };
             let Some((key, current)) = mismatch(&fault) else { return Err(fault) };
+            if key == UNTOLD {
+                found.differences.push("declaration is different".into());
+                found.shape.auto_delete |= amended.is_empty();
+                return Ok(found);
+            }
             if amended.iter().any(|earlier| earlier == key) {
                 return Ok(found);
             }

@@ -7,8 +7,8 @@ use pillion_core::{BrokerError, Queue};
 
 use crate::amqp::{ACCESS_REFUSED, Connection, NOT_FOUND};
 use crate::layout::Layout;
-use crate::recreate;
 use crate::shape::{Found, Shape, count, mismatch, option_behind};
+use crate::{recreate, running};
 
 /// Says how the exchange differs, if one exists that does.
 pub async fn ensure_exchange(
@@ -48,6 +48,7 @@ pub async fn provision(connection: &Arc<Connection>, layout: &Layout) -> Result<
         Err(error) if !error.is_transient() => findings.push(cannot_park(layout, &error)),
         ensured => ensured?,
     }
+    findings.extend(running::ensure_queue(connection, layout).await?);
     let found = ensure_queue(connection, layout).await?;
     findings.extend(describe(layout, &found));
     if !layout.declaring.passive_queue {
@@ -70,7 +71,7 @@ pub async fn inspect(connection: &Arc<Connection>, layout: &Layout) -> Result<Ve
     }
     if let Some(messages) = recreate::messages_in_transit(connection, layout, Queue::Live).await? {
         findings.push(format!(
-            "queue {:?} is being recreated, or that was interrupted; {messages} messages wait in a side queue until \
+            "queue {:?} is being recreated, or that was interrupted; its messages ({messages}) wait in a side queue until \
              `pillion provision` runs or a sidecar subscribes",
             layout.queue.as_str(),
         ));
@@ -100,11 +101,7 @@ pub async fn ensure_queue(connection: &Arc<Connection>, layout: &Layout) -> Resu
 
 pub async fn ensure_dead_queue(connection: &Arc<Connection>, layout: &Layout) -> Result<(), BrokerError> {
     let name = layout.name_of(Queue::Dead);
-    match layout.dead_shape(connection).declare(connection, &name).await {
-        Err(fault) if mismatch(&fault).is_some() => {}
-        Err(fault) if fault.code == ACCESS_REFUSED => drop(count(connection, &name).await?.ok_or(fault)?),
-        declared => drop(declared?),
-    }
+    layout.dead_shape(connection).ensure(connection, &name).await?;
     if layout.declaring.dead_letters {
         let exchange = layout.dead_exchange();
         ensure_exchange(connection, &exchange).await?;

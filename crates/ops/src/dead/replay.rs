@@ -50,7 +50,7 @@ pub async fn replay_all(target: &Target, stop: &CancellationToken, mut progress:
         for (store, stock) in shelves.iter().filter(|(_, stock)| stock.own > 0) {
             // Without its group, a replayed message would have nowhere to wait.
             store.broker.provision(&target.group).await?;
-            let consumer = store.broker.consume(&store.group, store.queue).await?;
+            let consumer = store.broker.visit(&store.group, store.queue).await?;
             let mut count = |sent| {
                 report.replayed += sent;
                 progress(&report);

@@ -30,6 +30,7 @@ const MOST_SILENCES: u32 = 5;
 pub struct Connection {
     pub(super) shared: Arc<Shared>,
     pub(super) terms: Terms,
+    server: Arc<Server>,
 }
 
 #[derive(Default)]
@@ -51,12 +52,16 @@ pub(super) struct State {
 }
 
 impl Connection {
-    pub async fn open(server: &Server) -> Result<Arc<Self>> {
+    pub async fn open(server: &Arc<Server>) -> Result<Arc<Self>> {
         let (wire, terms) = server.dial().await?;
         let shared = Arc::<Shared>::default();
         let heartbeat = Duration::from_secs(server.heartbeat_seconds.into());
         tokio::spawn(shared.clone().run(wire, heartbeat, server.to_string()));
-        Ok(Arc::new(Self { shared, terms }))
+        Ok(Arc::new(Self { shared, terms, server: server.clone() }))
+    }
+
+    pub async fn another(&self) -> Result<Arc<Self>> {
+        Self::open(&self.server).await
     }
 
     /// Why and when it ended, if it has.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
-use pillion_core::{BrokerError, Credit, Delivery, Loan, Queue};
+use pillion_core::{BrokerError, Credit, Delivery, Loan};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -155,11 +155,11 @@ impl Member {
     async fn provision(&self) -> Result<(), BrokerError> {
         let (shape, findings) = self.host.provision(&self.layout).await?;
         let mut state = self.state.lock();
-        state.manner = match self.queue {
-            Queue::Dead => return Ok(()),
-            Queue::Live if shape.has_single_consumer() => Manner::Fixed,
-            Queue::Live if shape.auto_delete => Manner::Anchored,
-            Queue::Live => Manner::Free,
+        state.manner = match state.manner {
+            Manner::Polling => return Ok(()),
+            _ if shape.has_single_consumer() => Manner::Fixed,
+            _ if shape.auto_delete => Manner::Anchored,
+            _ => Manner::Free,
         };
         findings
             .iter()

@@ -71,16 +71,16 @@ enum Manner {
     Anchored,
     /// Never even change, since the turn of a single active consumer would pass on in mid-job.
     Fixed,
-    /// Never consume: a dead-letter queue may be deleted with its last consumer too, and needs no speed.
+    /// Never consume, so that a visitor's leaving cannot delete the queue.
     Polling,
 }
 
 impl RabbitConsumer {
-    pub async fn join(host: Arc<Host>, layout: Layout, queue: Queue) -> Result<Self, BrokerError> {
+    pub async fn join(host: Arc<Host>, layout: Layout, queue: Queue, visiting: bool) -> Result<Self, BrokerError> {
         let now = Instant::now();
         let state = Mutex::new(State {
             holdings: Holdings::default(),
-            manner: Manner::Polling,
+            manner: if visiting { Manner::Polling } else { Manner::Free },
             flow: Flow::new(now),
             idle_since: Some(now),
             backing_off: HashSet::new(),
@@ -238,13 +238,13 @@ impl Member {
     }
 
     async fn leave(&self) -> Result<(), BrokerError> {
-        let holders = {
+        let (holders, manner) = {
             let mut state = self.state.lock();
             state.tally = Tally::new(&self.layout);
-            std::mem::take(&mut state.holdings).holders
+            (std::mem::take(&mut state.holdings).holders, state.manner)
         };
         join_all(holders.values().map(|holder| holder.channel.close())).await;
-        if self.layout.fleeting && self.queue == Queue::Live {
+        if self.layout.fleeting && manner != Manner::Polling {
             // After a reload, our successor is on the queue already.
             let connection = self.host.link.connection().await?;
             if count(&connection, &self.name).await?.is_none_or(|counts| counts.consumer_count == 0) {

@@ -1,26 +1,29 @@
 //! `pubsub.rabbitmq` through the binary.
 #![cfg(feature = "rabbitmq")]
 
-use pillion_core::Group;
-use pillion_testkit::conformance::{Subject, group};
+mod access;
+mod article;
+mod faults;
+mod holding;
+mod layout;
+mod recreate;
+mod support;
+
+use pillion_testkit::conformance::Subject;
 use pillion_testkit::rabbitmq::{Rabbit, Version};
 use pillion_testkit::{Needs, TestBroker, conformance_suite, mixed_fleet_suite};
 
-const PILLION: &str = env!("CARGO_BIN_EXE_pillion");
+use crate::support::{PILLION, QUORUM, workers};
 
 async fn subject(version: Version, needs: Needs) -> Subject {
     let broker = TestBroker::on(Rabbit::for_case(version, needs).await);
     Subject { driver: &pillion_rabbitmq::DESCRIPTOR, broker, binary: PILLION }
 }
 
-fn workers(broker: &TestBroker) -> Group {
-    group(&broker.name("jobs"), &broker.name("worker"))
-}
-
 /// The cases name no queue type, so they adopt the workers' queue as it is made here.
 async fn on_quorum_queue(version: Version, needs: Needs) -> Subject {
     let subject = subject(version, needs).await;
-    let quorum = Group { metadata: [("queueType".into(), "quorum".into())].into(), ..workers(&subject.broker) };
+    let quorum = workers(&subject.broker, &[QUORUM]);
     subject.broker.open(subject.driver).provision(&quorum).await.unwrap();
     subject
 }
