@@ -15,6 +15,7 @@ mod settings;
 mod shape;
 mod tls;
 mod topology;
+mod transfer;
 
 use std::sync::Arc;
 

@@ -5,20 +5,22 @@
 //! and the side queue's being there tells the next `provision` to complete the work.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use amq_protocol::protocol::queue;
 use amq_protocol::types::ShortString;
-use futures_util::future::try_join_all;
-use pillion_core::{BrokerError, Queue, Stored};
+use pillion_core::{BrokerError, Queue, duration};
+use tokio::time::{Instant, sleep};
 
 use crate::amqp::{ACCESS_REFUSED, Channel, Connection, RESOURCE_LOCKED};
 use crate::layout::Layout;
-use crate::shape::{MAX_BYTES, MAX_LENGTH, Shape, count};
+use crate::running;
+use crate::shape::{Shape, count};
 use crate::topology::{ensure_dead_queue, ensure_exchange};
-use crate::{content, running};
+use crate::transfer::{Room, carry, forward};
 
-/// Also the most messages that an interruption can leave in both queues.
-const BATCH: usize = 64;
+const STOP_PATIENCE: Duration = Duration::from_secs(600);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// The sole right to convert a group's queues. It ends with its connection, which is therefore its own.
 pub struct Conversion<'a> {
@@ -84,12 +86,7 @@ impl<'a> Conversion<'a> {
         let (channel, name) = (connection.channel()?, route.queue.as_str());
         let mut found = wanted.declare_or_adopt(connection, &route.queue).await?;
         let change = if reshape && !found.differences.is_empty() {
-            self.check_unused(&route.queue).await?;
-            Room::of(wanted, &route.queue).take(self.waiting(&route.queue).await?, 0)?;
-            Shape::lasting().declare(connection, &route.side).await?;
-            self.hand_over(&route, (&route.queue, &route.side), wanted).await?;
-            self.check_unused(&route.queue).await?;
-            channel.delete_queue(&route.queue, !found.shape.is_quorum()).await?;
+            self.vacate(&route, &found.shape, wanted).await?;
             wanted.declare(connection, &route.queue).await?;
             found.shape = wanted.clone();
             format!(
@@ -104,6 +101,53 @@ impl<'a> Conversion<'a> {
         let moved = self.hand_over(&route, (&route.side, &route.queue), &found.shape).await?;
         channel.delete_queue(&route.side, true).await?;
         Ok(Some(format!("{change}; messages carried over: {moved}")))
+    }
+
+    /// Moves all that the queue has to the side queue, and deletes it.
+    async fn vacate(&self, route: &Move, shape: &Shape, wanted: &Shape) -> Result<(), BrokerError> {
+        let (queue, side, channel) = (&route.queue, &route.side, self.connection.channel()?.confirming());
+        let counts = count(&self.connection, queue).await?.unwrap_or_default();
+        // Its consumers cannot stop first, or it would be deleted with its messages.
+        let outstay = shape.auto_delete && counts.consumer_count > 0;
+        if !outstay {
+            self.check_unused(queue).await?;
+        }
+        Room::of(wanted, queue).take(counts.message_count.into(), 0)?;
+        Shape::lasting().declare(&self.connection, side).await?;
+        self.hand_over(route, (queue, side), wanted).await?;
+        if !outstay {
+            self.check_unused(queue).await?;
+        } else if !self.outstay(&channel, route).await? {
+            channel.close().await;
+            self.hand_over(route, (side, queue), shape).await?;
+            self.connection.channel()?.delete_queue(side, true).await?;
+            let cause = format!("the replicas on queue {:?} were not stopped, so it is left as it was", queue.as_str());
+            return Err(BrokerError::rejected(cause));
+        }
+        Ok(channel.delete_queue(queue, !outstay && !shape.is_quorum()).await?)
+    }
+
+    /// Consumes from an auto-delete queue until all others have left, to keep what they give back. False if they stay.
+    async fn outstay(&self, channel: &Channel, route: &Move) -> Result<bool, BrokerError> {
+        let (name, patience) = (route.queue.as_str(), duration::format(STOP_PATIENCE));
+        channel.consume(&route.queue, "pillion-recreate".into(), Default::default()).await?;
+        tracing::warn!(
+            "the messages of queue {name:?} are safe in a side queue; now stop its replicas, within {patience}"
+        );
+        let (deadline, mut was_alone) = (Instant::now() + STOP_PATIENCE, false);
+        while Instant::now() < deadline || was_alone {
+            let counts = count(&self.connection, &route.queue).await?.unwrap_or_default();
+            channel.catch_up().await?;
+            let stragglers = channel.deliveries()?;
+            let alone = counts.consumer_count <= 1 && counts.message_count == 0 && stragglers.is_empty();
+            if alone && was_alone {
+                return Ok(true);
+            }
+            was_alone = alone;
+            forward(channel, &stragglers, &route.side).await?;
+            sleep(LOOK_EVERY).await;
+        }
+        Ok(false)
     }
 
     /// Moves the messages and the bindings. Most messages go first, so that new ones do not pass them.
@@ -155,56 +199,5 @@ impl Move {
             }
         };
         Self { queue: layout.name_of(queue), side: layout.side_queue(side), exchange, keys }
-    }
-}
-
-/// Moves messages until it has moved `enough` or there are none, and says how many.
-async fn carry(
-    channel: &Channel,
-    from: &ShortString,
-    to: &ShortString,
-    enough: u64,
-    room: &mut Room<'_>,
-) -> Result<u64, BrokerError> {
-    let mut moved = 0;
-    while moved < enough {
-        let batch = channel.get(from, BATCH).await?;
-        let Some(last) = batch.last().map(|incoming| incoming.tag) else { break };
-        room.take(batch.len() as u64, batch.iter().map(|incoming| incoming.content.body.len() as u64).sum())?;
-        let copies =
-            batch.iter().map(|incoming| content::copy(&incoming.content, content::failures(&incoming.content)));
-        let copies = Vec::from_iter(copies.map(|copy| channel.publish(ShortString::default(), to.clone(), copy)));
-        if try_join_all(copies).await?.contains(&Stored::NoSubscription) {
-            return Err(BrokerError::unavailable(format!("queue {:?} was deleted meanwhile", to.as_str())));
-        }
-        channel.ack(last, true);
-        moved += batch.len() as u64;
-    }
-    Ok(moved)
-}
-
-/// What a queue can take before it would drop its oldest message.
-struct Room<'a> {
-    queue: &'a ShortString,
-    messages: u64,
-    bytes: u64,
-}
-
-impl<'a> Room<'a> {
-    fn of(shape: &Shape, queue: &'a ShortString) -> Self {
-        let [messages, bytes] = [MAX_LENGTH, MAX_BYTES].map(|limit| shape.number(limit).unwrap_or(u64::MAX));
-        Self { queue, messages, bytes }
-    }
-
-    fn take(&mut self, messages: u64, bytes: u64) -> Result<(), BrokerError> {
-        let left = self.messages.checked_sub(messages).zip(self.bytes.checked_sub(bytes));
-        (self.messages, self.bytes) = left.ok_or_else(|| {
-            BrokerError::rejected(format!(
-                "the messages of queue {:?} do not fit within maxLen and maxLenBytes; none is lost: raise the limit, \
-                 and run `pillion provision --recreate` again",
-                self.queue.as_str()
-            ))
-        })?;
-        Ok(())
     }
 }

@@ -111,17 +111,16 @@ pub async fn ensure_dead_queue(connection: &Arc<Connection>, layout: &Layout) ->
 }
 
 fn describe(layout: &Layout, Found { shape, differences }: &Found) -> Option<String> {
-    let risk = match shape.auto_delete && !layout.shape.auto_delete {
-        true => " It is deleted, with its messages, when its last consumer stops or reconnects.",
-        false => "",
+    let remedy = match shape.auto_delete {
+        true => {
+            "It is deleted, with its messages, when its last consumer stops or reconnects. To convert it, run \
+                 `pillion provision --recreate` first, and stop its consumers while that waits"
+        }
+        false => "To convert it with its messages, stop its consumers and run `pillion provision --recreate`",
     };
     let (name, list) = (layout.queue.as_str(), differences.join("; "));
-    (!differences.is_empty()).then(|| {
-        format!(
-            "queue {name:?} differs from the options, and is used as it is: {list}.{risk} To convert it with its \
-             messages, stop its consumers and run `pillion provision --recreate`"
-        )
-    })
+    (!differences.is_empty())
+        .then(|| format!("queue {name:?} differs from the options, and is used as it is: {list}. {remedy}"))
 }
 
 fn cannot_park(layout: &Layout, cause: &BrokerError) -> String {

@@ -103,10 +103,23 @@ async fn an_auto_delete_queue_becomes_a_lasting_one(site: Site) {
     let broker = site.open();
     publish_each(&*broker, &site.topic, ["1", "2"]).await;
     assert_says(&broker.findings(&site.workers(&[])).await.unwrap()[0], "It is deleted, with its messages");
-    assert_says(site.command("provision --recreate").await, "carried over: 2");
+
+    // A replica is at work on the first, and gives it back as it stops.
+    let replica = site.join(&[]).await;
+    let held = replica.expect(["1"]).await;
+    let stopping = async {
+        let moving = async || broker.findings(&site.workers(&[])).await.unwrap().join("").contains("being recreated");
+        eventually("the conversion to begin", moving).await;
+        sleep(4 * QUIET).await;
+        replica.hand_back(&held).await.unwrap();
+        replica.close().await;
+    };
+    let (printed, ()) = tokio::join!(site.command("provision --recreate"), stopping);
+    assert_says(&printed, "now stop its replicas");
+    assert_says(&printed, "carried over: 2");
     for _still_there in 0..2 {
         let member = site.join(&[]).await;
-        member.expect(["1", "2"]).await;
+        member.expect(["2", "1"]).await;
         member.close().await;
         sleep(QUIET).await;
     }
