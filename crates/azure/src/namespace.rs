@@ -107,3 +107,46 @@ fn signature(resource: &str, key_name: &str, key: &str, expires_at: SystemTime) 
 pub fn sign(key: &[u8], text: &str) -> String {
     BASE64_STANDARD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_a_connection_string_as_people_paste_it() {
+        let text =
+            "\u{feff} endpoint=sb://ns.servicebus.windows.net/; SHAREDACCESSKEYNAME=k;SharedAccessKey=a2V5=;\r\n";
+        let namespace = Namespace::from_connection_string(text).unwrap();
+        assert_eq!((namespace.amqp_address(), namespace.plain), (("ns.servicebus.windows.net", 5671), false));
+        assert!(matches!(namespace.access, Access::Key { name, key } if name == "k" && key == "a2V5="));
+
+        let text = "Endpoint=sb://[::1]:99;SharedAccessSignature=x;EntityPath=jobs;UseDevelopmentEmulator=True";
+        let emulator = Namespace::from_connection_string(text).unwrap();
+        assert_eq!((emulator.amqp_address(), emulator.plain), (("::1", 99), true));
+        assert_eq!(emulator.entity_path.as_deref(), Some("jobs"));
+    }
+
+    #[test]
+    fn names_what_a_connection_string_lacks_and_shows_none_of_it() {
+        for (text, cause) in [
+            ("hunter2", "Key=value"),
+            ("Endpoint=sb://ns/;SharedAccessKey=hunter2", "SharedAccessKeyName"),
+            ("SharedAccessSignature=hunter2", "Endpoint"),
+            ("Endpoint=sb://me:hunter2@ns/;SharedAccessSignature=x", "Endpoint"),
+            ("Endpoint=sb://ns:hunter2/;SharedAccessSignature=x", "Endpoint"),
+            ("Endpoint=sb://ns/;SharedAccessSignature=x;UseDevelopmentEmulator=hunter2", "UseDevelopmentEmulator"),
+        ] {
+            let problem = Namespace::from_connection_string(text).err().expect(text);
+            assert!(problem.contains(cause) && !problem.contains("hunter2"), "{text}: {problem}");
+        }
+    }
+
+    #[test]
+    fn signs_the_escaped_resource_and_the_expiry_with_the_keys_text() {
+        // The signature is that of `openssl dgst -sha256 -hmac c2VjcmV0`.
+        assert_eq!(
+            signature("amqp://ns/jobs", "root", "c2VjcmV0", UNIX_EPOCH + Duration::from_secs(1_800_000_000)),
+            "SharedAccessSignature sr=amqp%3A%2F%2Fns%2Fjobs&sig=CazTHA9o7tVfynfH2tMldCONR%2BnaTYt2qoZJ51wO9pU%3D&se=1800000000&skn=root"
+        );
+    }
+}

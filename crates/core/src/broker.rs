@@ -106,6 +106,11 @@ pub trait Broker: Send + Sync {
     /// What this broker does and promises with the options that it was opened with.
     fn profile(&self) -> &Profile;
 
+    /// Whether this group is [ordered](Profile::ordered), where that depends on the subscription's metadata.
+    fn orders(&self, _group: &Group) -> bool {
+        self.profile().ordered
+    }
+
     /// The pauses between attempts at a message, if the component's written options ask for any.
     fn retry_pauses(&self) -> Option<Pauses> {
         None

@@ -13,6 +13,10 @@ static DRIVERS: Drivers = &[
     &pillion_kafka::DESCRIPTOR,
     #[cfg(feature = "jetstream")]
     &pillion_jetstream::DESCRIPTOR,
+    #[cfg(feature = "servicebus")]
+    &pillion_servicebus::TOPICS,
+    #[cfg(feature = "servicebus")]
+    &pillion_servicebus::QUEUES,
 ];
 
 static LEDGERS: Ledgers = &[&pillion_sqlite::LEDGER, &pillion_redis::LEDGER];

@@ -512,6 +512,13 @@ async fn round_trip_on_redis() {
     dead_letters_make_the_round_trip(TestBroker::redis().await).await;
 }
 
+#[cfg(feature = "servicebus")]
+#[tokio::test]
+async fn round_trip_on_servicebus() {
+    let topics = pillion_testkit::azure::ServiceBus::topics(Default::default()).await;
+    dead_letters_make_the_round_trip(TestBroker::on(topics)).await;
+}
+
 #[cfg(feature = "jetstream")]
 #[tokio::test]
 async fn round_trip_on_jetstream() {

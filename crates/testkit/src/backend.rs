@@ -33,6 +33,13 @@ pub struct Quirks {
     pub requeues_failures_last: bool,
     /// Acknowledgements are not confirmed, so a server that is killed just after one may deliver the message again.
     pub crash_undoes_last_acks: bool,
+    /// The broker keeps a lock on each message, as Service Bus does. The entity sets how long it lasts; a lost one
+    /// settles nothing; and a message is parked by being moved, so it keeps its body.
+    pub peek_locks: bool,
+    /// A topic is a queue, which every consumer id shares.
+    pub one_group: bool,
+    /// What a delivery has before each key of the publisher's metadata.
+    pub metadata_prefix: &'static str,
     /// The keys that a delivery has beyond the publisher's metadata.
     pub added_metadata: &'static [&'static str],
 }

@@ -18,6 +18,8 @@ pub enum Broker {
     JetStream {
         named: bool,
     },
+    ServiceBusTopics,
+    ServiceBusQueues,
     InMemory,
     Embedded,
 }
@@ -90,6 +92,8 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario { name: "kafka", broker: Broker::Kafka, ..HTTP },
     Scenario { name: "jetstream", broker: Broker::JetStream { named: true }, ..HTTP },
     Scenario { name: "jetstream-pull", broker: Broker::JetStream { named: false }, ..HTTP },
+    Scenario { name: "servicebus-topics", broker: Broker::ServiceBusTopics, ..HTTP },
+    Scenario { name: "servicebus-queues", broker: Broker::ServiceBusQueues, ..HTTP },
     Scenario { name: "in-memory", broker: Broker::InMemory, ..HTTP },
     Scenario { name: "embedded", broker: Broker::Embedded, ..HTTP },
 ];

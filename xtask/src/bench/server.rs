@@ -1,6 +1,7 @@
 //! The broker of a run, and the component that points at it. Every sidecar gets the same options.
 
 use anyhow::Result;
+use pillion_testkit::azure::ServiceBus;
 use pillion_testkit::{RedisServer, TestBroker, eventually, jetstream, kafka, rabbitmq};
 
 use super::scenario::{Broker, PUBSUB};
@@ -19,6 +20,8 @@ impl Server {
             Broker::RabbitMq => rabbitmq::broker().await,
             Broker::Kafka => kafka::broker().await,
             Broker::JetStream { .. } => jetstream::broker().await,
+            Broker::ServiceBusTopics => ServiceBus::topics_made_beforehand(&[]).await,
+            Broker::ServiceBusQueues => ServiceBus::queues_made_beforehand().await,
             Broker::InMemory => TestBroker::in_memory(),
             Broker::Embedded => TestBroker::sqlite(),
         };
@@ -46,6 +49,7 @@ impl Server {
             ],
             Broker::Kafka => &[("initialOffset", "oldest")],
             Broker::JetStream { .. } => &[("concurrencyMode", "parallel"), ("maxAckPending", "256")],
+            Broker::ServiceBusTopics | Broker::ServiceBusQueues => &[("maxConcurrentHandlers", "256")],
             Broker::Redis { tuned: false } | Broker::InMemory | Broker::Embedded => &[],
         });
         if self.kind == (Broker::JetStream { named: true }) {

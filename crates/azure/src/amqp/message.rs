@@ -215,3 +215,37 @@ pub fn number_of(value: &Value) -> Option<i64> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_section_comes_back() {
+        let message = Message {
+            header: Some(Header { ttl: Some(5), ..Header::default() }),
+            annotations: [("x-opt-partition-key".into(), "a".into())].into_iter().collect(),
+            properties: Properties { subject: Some("é".into()), ..Properties::default() },
+            application: [("tenant".into(), Value::Long(-7))].into_iter().collect(),
+            body: Body::Data(vec![0xff; 300].into()),
+        };
+        assert_eq!(Message::decode(message.encode().into()).unwrap(), message);
+    }
+
+    #[test]
+    fn bodies_of_other_producers_lose_nothing() {
+        let body = |encoded: &'static [u8]| Message::decode(encoded.into()).unwrap().bytes();
+        assert_eq!(body(b"\x00\x53\x75\xa0\x02ab\x00\x53\x75\xa0\x01c"), "abc");
+        assert_eq!(body(b"\x00\xa3\x10amqp:data:binary\xa0\x01a"), "a");
+        assert_eq!(body(b"\x00\x53\x77\xa1\x02{}"), "{}");
+        assert_eq!(body(b"\x00\x53\x77\x54\x07"), &b"\x54\x07"[..]);
+    }
+
+    #[test]
+    fn a_message_that_is_cut_short_is_an_error() {
+        let encoded = Bytes::from(Message { body: Body::Data("body".into()), ..Message::default() }.encode());
+        for length in 1..encoded.len() {
+            assert!(Message::decode(encoded.slice(..length)).is_err(), "{length} bytes");
+        }
+    }
+}

@@ -77,7 +77,7 @@ impl Session {
             next_outgoing_id: 0,
             incoming_window: WINDOW,
             outgoing_window: WINDOW,
-            handle_max: RECEIVER,
+            handle_max: Handle::default(),
             offered_capabilities: None,
             desired_capabilities: None,
             properties: None,

@@ -18,7 +18,8 @@ use crate::Namespace;
 use crate::https::TLS;
 
 /// The broker is asked to send something this often, and is taken for gone after half as long again.
-pub const IDLE: Duration = Duration::from_secs(30);
+/// It is the default of Microsoft's .NET client.
+pub const IDLE: Duration = Duration::from_secs(60);
 const READ_SIZE: usize = 64 << 10;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}

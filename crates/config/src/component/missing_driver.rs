@@ -6,8 +6,14 @@ use super::Component;
 use crate::yaml::{Field, Node};
 
 /// Each type whose driver is a cargo feature of the binary, and that feature.
-const OPTIONAL_TYPES: &[(&str, &str)] =
-    &[("pubsub.jetstream", "jetstream"), ("pubsub.kafka", "kafka"), ("pubsub.rabbitmq", "rabbitmq")];
+const OPTIONAL_TYPES: &[(&str, &str)] = &[
+    ("pubsub.jetstream", "jetstream"),
+    ("pubsub.kafka", "kafka"),
+    ("pubsub.rabbitmq", "rabbitmq"),
+    ("pubsub.azure.servicebus", "servicebus"),
+    ("pubsub.azure.servicebus.queues", "servicebus"),
+    ("pubsub.azure.servicebus.topics", "servicebus"),
+];
 const NATS_STREAMING: &str = "pubsub.natsstreaming";
 
 impl Component<'_> {

@@ -66,6 +66,8 @@ impl Plan {
 
         // A topic that is its own dead-letter topic would send its failures round for ever.
         let dead_letter_topic = subscription.dead_letter_topic.clone().filter(|topic| *topic != subscription.topic);
+        let mut group = spec.group(&subscription.topic, &subscription.metadata);
+        let ordered = component.broker().orders(&group);
         let retry = spec.inbound.retry.as_ref();
         let attempts = match (settings.max_attempts, retry, profile.deliveries) {
             (Some(0), ..) => None,
@@ -75,13 +77,12 @@ impl Plan {
             }
             (None, None, _) if dead_letter_topic.is_some() && profile.deliveries.is_none() => Some(1),
             (None, None, Some(deliveries)) => Some(deliveries),
-            (None, None, None) => (!profile.ordered).then_some(DEFAULT_ATTEMPTS),
+            (None, None, None) => (!ordered).then_some(DEFAULT_ATTEMPTS),
         };
 
         let per_call =
             subscription.bulk.map_or(1, |bulk| bulk.max_messages.min(profile.bulk_limit.unwrap_or(usize::MAX)));
-        let mut group = spec.group(&subscription.topic, &subscription.metadata);
-        if profile.ordered {
+        if ordered {
             let by_key = settings.max_concurrency.is_some_and(|calls| calls > 1);
             group = group.with_lanes(Lanes { by_key, per_call });
         }

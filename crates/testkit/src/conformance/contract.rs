@@ -11,17 +11,34 @@ use super::{Member, QUIET, SHORT_LEASE, Subject, group, publish_each};
 use crate::{Quirks, eventually, within};
 
 impl Subject {
-    fn quirks(&self) -> Quirks {
+    pub(super) fn quirks(&self) -> Quirks {
         self.broker.backend().quirks()
     }
 
     /// The messages as they were published.
     fn messages(&self, deliveries: Vec<Delivery>) -> Vec<Message> {
-        let mut messages = Vec::from_iter(deliveries.into_iter().map(|delivery| delivery.message));
-        for message in &mut messages {
-            message.metadata.retain(|key, _| !self.quirks().added_metadata.contains(&key.as_str()));
+        deliveries.into_iter().map(|delivery| self.as_published(delivery.message)).collect()
+    }
+
+    fn as_published(&self, Message { body, metadata }: Message) -> Message {
+        let Quirks { added_metadata, metadata_prefix, .. } = self.quirks();
+        let published = metadata.into_iter().filter(|(key, _)| !added_metadata.contains(&key.as_str()));
+        let bare =
+            |(key, value): (String, _)| (key.strip_prefix(metadata_prefix).expect("the prefix").to_owned(), value);
+        Message { body, metadata: published.map(bare).collect() }
+    }
+
+    /// The body of a message that was parked with `letter`.
+    fn parked<'a>(&self, message: &'a str, letter: &'a str) -> &'a str {
+        if self.quirks().peek_locks { message } else { letter }
+    }
+
+    /// A member of a second group, if a topic can have one.
+    async fn auditor(&self, broker: &Arc<dyn Broker>) -> Option<Member> {
+        if self.quirks().one_group {
+            return None;
         }
-        messages
+        Some(Member::join(&**broker, &self.group("auditor"), Queue::Live).await)
     }
 
     /// What another consumer is told of `failures`.
@@ -103,19 +120,19 @@ pub async fn bytes_and_metadata_arrive_unchanged(subject: Subject) {
         member.park(loan.receipt, letter).await.unwrap();
     }
     let dead = broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap();
-    assert!(dead.iter().map(|peeked| &peeked.message).eq(&sent), "changed as dead letters");
+    assert!(dead.into_iter().map(|peeked| subject.as_published(peeked.message)).eq(sent), "changed as dead letters");
 }
 
 pub async fn groups_and_topics_are_separate(subject: Subject) {
     let (broker, member) = start(&subject, &[]).await;
     let (topic, consumer_id) = subject.broker.backend().odd_names();
     let odd = group(&subject.broker.create_topic(topic, 1).await, &subject.broker.name(consumer_id));
-    let auditor = Member::join(&*broker, &subject.group("auditor"), Queue::Live).await;
+    let auditor = subject.auditor(&broker).await.map(|auditor| (auditor, "job"));
     let elsewhere = Member::join(&*broker, &odd, Queue::Live).await;
     publish_each(&*broker, &subject.topic(), ["job"]).await;
     publish_each(&*broker, &odd.topic, ["other"]).await;
     broker.publish(&subject.broker.create_topic("unheard", 1).await, &Message::new("nobody's")).await.unwrap();
-    for (member, body) in [(member, "job"), (auditor, "job"), (elsewhere, "other")] {
+    for (member, body) in [(member, "job"), (elsewhere, "other")].into_iter().chain(auditor) {
         member.finish_all(&member.expect([body]).await).await;
         member.expect_nothing(QUIET).await;
     }
@@ -280,7 +297,7 @@ pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
     loser.hand_back(&[lost]).await.unwrap();
     assert_eq!(winner.renew(&won).await.unwrap(), []);
     loser.finish_all(&[lost, kept]).await;
-    if by_connection {
+    if by_connection || subject.quirks().peek_locks {
         winner.finish_all(&won).await;
     }
     subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
@@ -288,24 +305,26 @@ pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
 
 pub async fn parking_and_replay_reach_one_group(subject: Subject) {
     let (broker, worker) = start(&subject, &[]).await;
-    let auditors = subject.group("auditor");
-    let auditor = Member::join(&*broker, &auditors, Queue::Live).await;
+    let auditor = subject.auditor(&broker).await;
     publish_each(&*broker, &subject.topic(), ["a", "b"]).await;
-    auditor.finish_all(&auditor.expect(["a", "b"]).await).await;
     for (loan, letter) in worker.expect(["a", "b"]).await.into_iter().zip(["dead a", "dead b"]) {
         worker.park(loan.receipt, &Message::new(letter)).await.unwrap();
     }
     subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
     subject.assert_backlog(&broker, &subject.workers(), Queue::Dead, 2, 0).await;
-    subject.assert_backlog(&broker, &auditors, Queue::Dead, 0, 0).await;
+    if let Some(auditor) = &auditor {
+        auditor.finish_all(&auditor.expect(["a", "b"]).await).await;
+        subject.assert_backlog(&broker, &subject.group("auditor"), Queue::Dead, 0, 0).await;
+    }
 
     let operator = subject.open_beside(&broker);
     let dead = Member::join(&*operator, &subject.workers(), Queue::Dead).await;
-    let [a, b] = dead.expect(["dead a", "dead b"]).await;
+    let dead_b = subject.parked("b", "dead b");
+    let [a, b] = dead.expect([subject.parked("a", "dead a"), dead_b]).await;
     operator.replay(&subject.workers(), &Message::new("a again")).await.unwrap();
     dead.finish_all(&[a]).await;
     dead.hand_back(&[b]).await.unwrap();
-    assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), ["dead b"]);
+    assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), [dead_b]);
     assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Live, None, 10).await.unwrap()), ["a again"]);
     subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 1, 0).await;
 
@@ -314,10 +333,12 @@ pub async fn parking_and_replay_reach_one_group(subject: Subject) {
     for _and_again in 0..2 {
         worker.park(replayed.receipt, &Message::new("dead again")).await.unwrap();
     }
-    dead.finish_all(&dead.expect(["dead b", "dead again"]).await).await;
+    dead.finish_all(&dead.expect([dead_b, subject.parked("a again", "dead again")]).await).await;
     subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
     subject.assert_backlog(&broker, &subject.workers(), Queue::Dead, 0, 0).await;
-    auditor.expect_nothing(QUIET).await;
+    if let Some(auditor) = auditor {
+        auditor.expect_nothing(QUIET).await;
+    }
 }
 
 pub async fn backlog_counts_waiting_and_running(subject: Subject) {
@@ -330,6 +351,9 @@ pub async fn backlog_counts_waiting_and_running(subject: Subject) {
     member.finish_all(&[two]).await;
     member.hand_back(&[one]).await.unwrap();
     subject.assert_backlog(&observer, &subject.workers(), Queue::Live, 3, 1).await;
+    if subject.quirks().one_group {
+        return;
+    }
 
     // A group that does not exist is told what it would be given.
     let newcomers = subject.group("newcomer");
@@ -388,7 +412,8 @@ pub async fn messages_outlast_the_process(mut subject: Subject) {
         subject.broker.come_up().await;
     }
     let broker = subject.open();
-    assert_eq!(bodies(&broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), ["letter"]);
+    let dead = broker.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap();
+    assert_eq!(bodies(&dead), [subject.parked("parked", "letter")]);
     let member = subject.join(&broker).await;
     let mut taken = member.take(1).await;
     if subject.quirks().crash_undoes_last_acks && taken[0].message.body == "done" {
@@ -401,6 +426,9 @@ pub async fn messages_outlast_the_process(mut subject: Subject) {
 }
 
 pub async fn per_process_groups_get_a_copy_and_do_not_last(subject: Subject) {
+    if subject.quirks().one_group {
+        return super::waive("per_process_groups_get_a_copy_and_do_not_last", "every consumer id shares a queue");
+    }
     let subject = subject.with_lease(Duration::from_millis(500));
     let broker = subject.open();
     let [leaving, staying] = ["pod-1", "pod-2"].map(|id| Group { per_process: true, ..subject.group(id) });

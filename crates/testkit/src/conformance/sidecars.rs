@@ -153,6 +153,9 @@ pub async fn messages_wait_while_every_replica_is_down(subject: Subject) {
 }
 
 pub async fn every_app_id_gets_a_copy(subject: Subject) {
+    if subject.quirks().one_group {
+        return super::waive("every_app_id_gets_a_copy", "every consumer id shares a queue");
+    }
     let (billing, shipping) = (subject.worker(4).await, subject.worker(4).await);
     let sidecars = [subject.replica("billing", &billing).await, subject.replica("shipping", &shipping).await];
     subject.publish_numbers(&sidecars[0], 20).await;
@@ -183,6 +186,7 @@ pub async fn a_late_replica_shares_the_backlog(subject: Subject) {
 }
 
 pub async fn a_killed_sidecars_job_is_recovered_in_time(subject: Subject) {
+    let subject = if subject.quirks().peek_locks { subject.with_lease(2 * SHORT_LEASE) } else { subject };
     let declared = subject.profile().recovery.expect("a recovery time");
     assert!(declared <= Duration::from_secs(15));
     let (doomed_app, app) = (subject.worker(1).await, subject.worker(1).await);
