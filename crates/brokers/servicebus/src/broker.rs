@@ -44,6 +44,21 @@ impl ServiceBus {
         Ok(Inspector { client: &self.client, layout: Layout::of(self.kind, group)? })
     }
 
+    async fn join(&self, layout: &Layout, queue: Queue) -> Result<ServiceBusConsumer, BrokerError> {
+        let (found, live) = (self.prepare(layout).await?, queue == Queue::Live);
+        if let Some(conflict) = found.filter(|_| live).and_then(|found| findings::session_conflict(layout, found)) {
+            return Err(BrokerError::rejected(conflict));
+        }
+        let (tray, admin) = (Arc::<Tray>::default(), self.admin_of(layout).cloned());
+        let feeder = |(index, address)| {
+            let entity = Entity::new(&self.client, address, found.and_then(|found| found.lock));
+            Feeder { entity, index, tray: tray.clone(), layout: layout.clone(), admin: admin.clone() }
+        };
+        let feeders = layout.addresses(queue).into_iter().enumerate().map(feeder).collect();
+        let sessions = layout.sessions.filter(|_| live);
+        ServiceBusConsumer::join(tray, feeders, sessions, &self.settings).await
+    }
+
     /// Provisions if it may. The Listen right is enough for an entity that exists.
     async fn prepare(&self, layout: &Layout) -> Result<Option<Description>, BrokerError> {
         let Some(admin) = self.admin_of(layout) else { return Ok(None) };
@@ -109,20 +124,16 @@ impl Broker for ServiceBus {
 
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
         let layout = Layout::of(self.kind, group)?;
-        let (found, live) = (self.prepare(&layout).await?, queue == Queue::Live);
-        if let Some(conflict) = found.filter(|_| live).and_then(|found| findings::session_conflict(&layout, found)) {
-            return Err(BrokerError::rejected(conflict));
-        }
-        let (tray, admin) = (Arc::<Tray>::default(), self.admin_of(&layout).cloned());
-        let feeder = |(index, address)| {
-            let entity = Entity::new(&self.client, address, found.and_then(|found| found.lock));
-            Feeder { entity, index, tray: tray.clone(), layout: layout.clone(), admin: admin.clone() }
-        };
-        let feeders = layout.addresses(queue).into_iter().enumerate().map(feeder).collect();
-        let sessions = layout.sessions.filter(|_| live);
-        let mut consumer = ServiceBusConsumer::join(tray, feeders, sessions, &self.settings).await?;
-        consumer.to_delete = admin.filter(|_| live && layout.per_process).map(|admin| (admin, layout));
+        let mut consumer = self.join(&layout, queue).await?;
+        let admin = self.admin_of(&layout).filter(|_| queue == Queue::Live && layout.per_process).cloned();
+        consumer.to_delete = admin.map(|admin| (admin, layout));
         Ok(Arc::new(consumer))
+    }
+
+    /// A per-process subscription belongs to its sidecar, so a visitor's leaving must not delete it.
+    async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
+        let layout = Layout::of(self.kind, group)?;
+        Ok(Arc::new(self.join(&layout, queue).await?))
     }
 
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {

@@ -101,3 +101,11 @@ async fn a_name_that_azure_does_not_allow_is_refused_before_any_request() {
     }
     assert_eq!(bus.azure.state()["counts"], json!({}));
 }
+
+#[tokio::test]
+async fn a_visitor_leaves_a_per_process_subscription_standing() {
+    let bus = Bus::start(&TOPICS).await;
+    let pod = Group { per_process: true, ..group("jobs", "worker") };
+    bus.open().visit(&pod, Queue::Live).await.unwrap().close().await;
+    assert_eq!(bus.entity(JOBS)["description"]["AutoDeleteOnIdle"], "PT300S");
+}
