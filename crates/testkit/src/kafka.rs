@@ -55,7 +55,12 @@ pub async fn broker() -> TestBroker {
 
 impl Kafka {
     pub async fn for_case(needs: Needs) -> Self {
-        if needs.restarts { Self::alone().await } else { Self { proxied: needs.drops, ..Self::shared().await } }
+        match needs {
+            Needs { restarts: true, drops, .. } => {
+                Self { server: KafkaServer::start(drops).await, prefix: String::new(), proxied: drops }
+            }
+            Needs { drops, .. } => Self { proxied: drops, ..Self::shared().await },
+        }
     }
 
     pub async fn shared() -> Self {

@@ -12,14 +12,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use crate::{Sidecar, Signal, TestApp, TestBroker, eventually, free_port, scratch_folder, subscription};
+use crate::{Sidecar, Signal, TestApp, TestBroker, eventually, subscription};
 
 const WORKER: &str = "worker";
 const LANES: usize = 4;
 const SETTLING: Duration = Duration::from_secs(1);
-/// `nameformat` keeps daprd from announcing itself by mDNS.
-const CONFIGURATION: &str = "apiVersion: dapr.io/v1alpha1\nkind: Configuration\nmetadata: {name: fleet}\nspec: \
-                             {nameResolution: {component: nameformat, configuration: {format: '{appid}.localhost'}}}\n";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Side {
@@ -54,24 +51,14 @@ impl Fleet {
 
     /// Returns once the replica has been given a message, since a sidecar lists a subscription before it has joined.
     async fn start(&self, side: Side, app_id: &str) -> Replica {
-        let binary = match side {
-            Side::Daprd => std::env::var("PILLION_PEER").expect("PILLION_PEER to hold the path of a daprd"),
-            Side::Pillion => self.pillion.to_owned(),
+        let builder = match side {
+            Side::Daprd => Sidecar::peer(&self.broker.name(app_id)),
+            Side::Pillion => Sidecar::builder(self.pillion, &self.broker.name(app_id)),
         };
-        let (app, folder) = (TestApp::start([subscription(&self.topic)]).await, scratch_folder());
-        let configuration = folder.path().join("configuration.yaml");
-        std::fs::write(&configuration, CONFIGURATION).expect("a configuration file");
-        let sidecar = Sidecar::builder(binary, &self.broker.name(app_id))
-            .broker(&self.broker)
-            .app(&app)
-            .args(["--config".as_ref(), configuration.as_os_str()])
-            .args(["--dapr-listen-addresses", "127.0.0.1", "--dapr-internal-grpc-listen-address", "127.0.0.1"])
-            .args(["--dapr-internal-grpc-port", &free_port().to_string()])
-            .env("DAPR_HOST_IP", "127.0.0.1")
-            .start()
-            .await;
+        let app = TestApp::start([subscription(&self.topic)]).await;
+        let sidecar = builder.broker(&self.broker).app(&app).start().await;
         let handled = Rc::<RefCell<Handled>>::default();
-        tokio::task::spawn_local(handle(app, handled.clone(), folder));
+        tokio::task::spawn_local(handle(app, handled.clone()));
         eventually(&format!("{side:?} to be given a message"), async || {
             sidecar.publish(&self.topic, "probe").await;
             sleep(Duration::from_millis(50)).await;
@@ -102,7 +89,7 @@ impl Fleet {
     }
 }
 
-async fn handle(app: TestApp, handled: Rc<RefCell<Handled>>, _files: tempfile::TempDir) {
+async fn handle(app: TestApp, handled: Rc<RefCell<Handled>>) {
     loop {
         let (call, handled) = (app.call().await, handled.clone());
         tokio::task::spawn_local(async move {

@@ -10,6 +10,10 @@ use tempfile::TempDir;
 
 use crate::{PUBSUB, Process, Reply, TestApp, TestBroker, eventually, free_port, send};
 
+/// `nameformat` keeps daprd from announcing itself by mDNS.
+const CONFIGURATION: &str = "apiVersion: dapr.io/v1alpha1\nkind: Configuration\nmetadata: {name: fleet}\nspec: \
+                             {nameResolution: {component: nameformat, configuration: {format: '{appid}.localhost'}}}\n";
+
 pub struct SidecarBuilder {
     app_id: String,
     command: Command,
@@ -93,6 +97,19 @@ impl Sidecar {
             command.env_remove(inherited);
         }
         SidecarBuilder { app_id: app_id.to_owned(), command, resources, metrics_port: None }
+    }
+
+    /// The daprd whose path is in `PILLION_PEER`, kept to loopback.
+    pub fn peer(app_id: &str) -> SidecarBuilder {
+        let builder =
+            Self::builder(std::env::var("PILLION_PEER").expect("PILLION_PEER to hold the path of a daprd"), app_id);
+        // Its name has no ending, so it is not read as a resource.
+        let configuration = builder.resources.path().join("configuration");
+        (builder.resource("configuration", CONFIGURATION))
+            .args(["--config".as_ref(), configuration.as_os_str()])
+            .args(["--dapr-listen-addresses", "127.0.0.1", "--dapr-internal-grpc-listen-address", "127.0.0.1"])
+            .args(["--dapr-internal-grpc-port", &free_port().to_string()])
+            .env("DAPR_HOST_IP", "127.0.0.1")
     }
 
     pub fn resources(&self) -> &Path {

@@ -73,7 +73,10 @@ impl Once {
         let key = self.key.of(&call.event, &call.message.metadata);
         let key = key.map_err(|problem| Outcome::NoKey(format!("idempotencyKey {problem}")))?;
         let claim = Claim { index, key: plan.ledger_key("once", &key), owner: call.id.to_string() };
+        let asked = Instant::now();
         match self.ledger.acquire(&claim.key, &claim.owner, self.lease).await {
+            // This process may have been frozen since, and the claim passed to another.
+            Ok(Acquired::Ours) if asked.elapsed() > self.lease / 2 => Err(Outcome::Twin),
             Ok(Acquired::Ours) => Ok(claim),
             Ok(Acquired::Taken) => Err(Outcome::Twin),
             Ok(Acquired::Finished) => Err(Outcome::Duplicate),
