@@ -152,10 +152,11 @@ async fn assert_each_job_finishes_once(project: &Project, run: Process) {
 #[tokio::test]
 async fn the_example_finishes_each_job_once() {
     let project = Project::example();
-    let run = project.run(&["-f", "."]);
-    logged_times(&run, "finished job", JOBS).await;
+    let run = project.run(&["-f", ".", "--exit-when-idle", "5s", "--fail-on-dead-letter"]);
+    assert_eq!(exit_code(&run).await, 0);
     assert!(!run.log().contains("level=error") && !run.log().contains("level=info"));
-    assert_each_job_finishes_once(&project, run).await;
+    let count = |text| run.log().matches(text).count();
+    assert_eq!(["published job", "started job", "finished job"].map(count), [JOBS + 1, JOBS, JOBS]);
     assert!(project.path(".pillion/broker.db").exists());
 }
 

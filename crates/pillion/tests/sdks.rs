@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 const PILLION: &str = env!("CARGO_BIN_EXE_pillion");
 const APPS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/sdk");
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/workers/worker");
 const INSTALLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/tools/sdks");
 const APP_ID: &str = "worker";
 const TOPIC: &str = "jobs";
@@ -30,18 +31,20 @@ enum Sdk {
 }
 
 impl Sdk {
-    fn command(self) -> Command {
+    /// `example` chooses the worker of the docs in place of the test app.
+    fn command(self, example: bool) -> Command {
         let (folder, remedy) = match self {
             Self::Python => ("python", "scripts/setup/sdks.sh"),
             Self::JavaScript => ("js", "scripts/setup/sdks.sh"),
             Self::Go => ("go", "tests/sdk/build-go-and-java"),
             Self::Java => ("java", "tests/sdk/build-go-and-java"),
         };
-        let (source, installed) = (format!("{APPS}/{folder}"), format!("{INSTALLED}/{folder}"));
+        let (source, installed) =
+            (if example { EXAMPLE.into() } else { format!("{APPS}/{folder}/app") }, format!("{INSTALLED}/{folder}"));
         assert!(Path::new(&installed).exists(), "the SDK is not installed: run {remedy}");
         let words = match self {
-            Self::Python => vec![format!("{installed}/bin/python"), format!("{source}/app.py")],
-            Self::JavaScript => vec!["node".into(), format!("{source}/app.js")],
+            Self::Python => vec![format!("{installed}/bin/python"), format!("{source}.py")],
+            Self::JavaScript => vec!["node".into(), format!("{source}.js")],
             Self::Go => vec![format!("{installed}/app")],
             Self::Java => vec!["java".into(), "-cp".into(), format!("{installed}:{installed}/lib/*"), "App".into()],
         };
@@ -69,7 +72,7 @@ impl Replica {
         let sidecar = if arguments[0] == "stream" { sidecar } else { sidecar.app_at(port, arguments[0]) }.spawn();
         sidecar.answers("/v1.0/healthz/outbound", |reply| reply.status == 204).await;
 
-        let mut command = sdk.command();
+        let mut command = sdk.command(arguments.contains(&"example"));
         command.args(arguments).current_dir(&folder).env_remove("DAPR_API_TOKEN").env_remove("APP_API_TOKEN");
         let ports = [("APP_PORT", port), ("DAPR_HTTP_PORT", sidecar.http_port), ("DAPR_GRPC_PORT", sidecar.grpc_port)];
         let app = Process::spawn("the SDK's app", command.envs(ports.map(|(name, port)| (name, port.to_string()))));
@@ -239,4 +242,21 @@ async fn a_python_stream_handler_that_raises_costs_the_waiting_events_nothing() 
     assert_eq!(Vec::from_iter(letters.as_array().unwrap().iter().map(|letter| &letter["data"]["name"])), ["raise"]);
     assert_eq!(replica.dead(&["replay", "--all"]).await["replayed"], 1);
     replica.finished(&["raise"]).await;
+}
+
+#[tokio::test]
+async fn the_example_workers_retry_a_job_that_raises_and_pay_once_for_a_repeated_one() {
+    for (sdk, protocol) in [(Sdk::Python, "http"), (Sdk::JavaScript, "grpc")] {
+        let replica = Replica::start(sdk, &[protocol, "example"], &[("maxAttempts", 2)]).await;
+        for job in [
+            json!({ "jobId": "good", "seconds": 0.2 }),
+            json!({ "jobId": "good", "seconds": 0 }),
+            json!({ "jobId": "bad" }),
+        ] {
+            replica.sidecar.publish(TOPIC, job).await;
+        }
+        replica.sidecar.logged("parked a message as failed").await;
+        replica.has(0, 0).await;
+        assert_eq!(["started good", "started bad"].map(|line| replica.app.log().matches(line).count()), [1, 2]);
+    }
 }

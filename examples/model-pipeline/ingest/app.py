@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import uuid
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection
@@ -32,9 +33,16 @@ def publish(job: dict[str, str]) -> None:
 
 
 def main() -> None:
-    for number, prompt in enumerate(PROMPTS, start=1):
-        publish({"jobId": f"job-{number}", "prompt": prompt})
-        print(f"published job-{number}", flush=True)
+    batch = uuid.uuid4().hex
+    jobs = [
+        {"batch": batch, "jobId": f"job-{number}", "prompt": prompt}
+        for number, prompt in enumerate(PROMPTS, start=1)
+    ]
+    for job in jobs:
+        publish(job)
+        print(f"published {job['jobId']}", flush=True)
+    publish(jobs[0])
+    print("published job-1 again, as after a timeout; it costs no call", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,10 @@ SUBSCRIPTIONS = [
         "pubsubname": "jobs",
         "topic": "inference-requested",
         "route": ROUTE,
-        "metadata": {"maxConcurrency": "2"},
+        "metadata": {
+            "maxConcurrency": "2",
+            "idempotencyKey": "event.data.batch + '/' + event.data.jobId",
+        },
     }
 ]
 

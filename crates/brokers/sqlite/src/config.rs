@@ -62,7 +62,7 @@ impl Config {
             ordered: false,
             deliveries: None,
             call_deadline: None,
-            recovery: Some(self.lease + self.upkeep_every()),
+            recovery: Some(self.lease + 2 * self.upkeep_every()),
             caveats: Vec::new(),
         }
     }

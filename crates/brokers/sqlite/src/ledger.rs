@@ -1,13 +1,13 @@
 //! Claims and rate limits in a table of their own, so that the file can be a state store's too.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use pillion_core::{Acquired, BrokerError, ClaimStore, Ledger, OptionError, Options};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
-use tokio::sync::Mutex;
+use tokio::sync::oneshot;
 
 /// The table's name has its version. `ends` is in microseconds since 1970.
 const SCHEMA: &str = "
@@ -23,7 +23,23 @@ type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Resu
 
 pub struct SqliteLedger {
     path: PathBuf,
-    connection: Arc<Mutex<Option<Connection>>>,
+    /// To the thread that owns the file. It starts with the first request, and ends with the ledger.
+    requests: OnceLock<mpsc::Sender<Request>>,
+}
+
+struct Request {
+    key: String,
+    owner: String,
+    change: Change,
+    caller: oneshot::Sender<Result<(Acquired, Duration), String>>,
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Acquire { lease: Duration },
+    Finish { remember: Duration },
+    Release,
+    Book { length: Duration, replace: bool },
 }
 
 /// One key, inside a transaction.
@@ -36,7 +52,7 @@ struct Row<'a> {
 
 impl SqliteLedger {
     pub fn at(path: PathBuf) -> Self {
-        Self { path, connection: Arc::default() }
+        Self { path, requests: OnceLock::new() }
     }
 
     /// Dapr's `connectionString` is a path, or a `file:` URI whose parameters are for Go's driver.
@@ -50,31 +66,48 @@ impl SqliteLedger {
         reader.finish().map(|()| Self::at(path.into()))
     }
 
-    /// Only what is `durable` waits for the disk: after a power cut, no owner of a running claim is left.
-    async fn transact<T: Send + 'static>(
-        &self,
-        key: &str,
-        owner: &str,
-        durable: bool,
-        work: impl FnOnce(Row) -> Result<T> + Send + 'static,
-    ) -> Result<T, BrokerError> {
-        let (mut slot, path) = (self.connection.clone().lock_owned().await, self.path.clone());
-        let (key, owner) = (key.to_owned(), owner.to_owned());
-        let done = tokio::task::spawn_blocking(move || -> Result<T> {
-            // A connection that has failed is not used again.
-            let mut connection = slot.take().map_or_else(|| open(&path), Ok)?;
-            connection.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let now = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as i64;
-            let result = work(Row { connection: &transaction, key: &key, owner: &owner, now })?;
-            transaction.commit()?;
-            *slot = Some(connection);
-            Ok(result)
+    async fn ask(&self, key: &str, owner: &str, change: Change) -> Result<(Acquired, Duration), BrokerError> {
+        let requests = self.requests.get_or_init(|| {
+            let ((requests, received), path) = (mpsc::channel(), self.path.clone());
+            std::thread::spawn(move || serve(&path, &received));
+            requests
         });
-        let result = done.await.unwrap_or_else(|stopped| Err(stopped.into()));
-        result
-            .map_err(|error| BrokerError::unavailable(format!("the claims file {:?} is unusable: {error}", self.path)))
+        let (caller, answer) = oneshot::channel();
+        drop(requests.send(Request { key: key.into(), owner: owner.into(), change, caller }));
+        let answer = answer.await.unwrap_or_else(|_| Err("its thread has ended".into()));
+        answer
+            .map_err(|cause| BrokerError::unavailable(format!("the claims file {:?} is unusable: {cause}", self.path)))
     }
+}
+
+/// Requests that arrive during one commit share the next.
+fn serve(path: &Path, requests: &mpsc::Receiver<Request>) {
+    let mut kept = None;
+    while let Ok(first) = requests.recv() {
+        let batch: Vec<_> = std::iter::once(first).chain(requests.try_iter()).collect();
+        // A connection that has failed is not used again.
+        let answers = kept.take().map_or_else(|| open(path), Ok).and_then(|mut connection| {
+            let answers = commit(&mut connection, &batch)?;
+            kept = Some(connection);
+            Ok(answers)
+        });
+        for (index, request) in batch.into_iter().enumerate() {
+            drop(request.caller.send(answers.as_ref().map(|answers| answers[index]).map_err(ToString::to_string)));
+        }
+    }
+}
+
+fn commit(connection: &mut Connection, batch: &[Request]) -> Result<Vec<(Acquired, Duration)>> {
+    // Only finished work waits for the disk: after a power cut, no owner of a running claim is left.
+    let durable = batch.iter().any(|request| matches!(request.change, Change::Finish { .. }));
+    connection.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let now = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as i64;
+    let apply =
+        |Request { key, owner, change, .. }: &Request| Row { connection: &transaction, key, owner, now }.apply(*change);
+    let answers = batch.iter().map(apply).collect::<Result<_>>()?;
+    transaction.commit()?;
+    Ok(answers)
 }
 
 fn open(path: &Path) -> Result<Connection> {
@@ -87,6 +120,25 @@ fn open(path: &Path) -> Result<Connection> {
 }
 
 impl Row<'_> {
+    /// Whose the key is now, and for a booking how long it is until it begins.
+    fn apply(&self, change: Change) -> Result<(Acquired, Duration)> {
+        let mut start = self.now;
+        match (change, self.read()?) {
+            (Change::Acquire { .. }, Some((_, true, _))) => return Ok((Acquired::Finished, Duration::ZERO)),
+            (Change::Acquire { .. } | Change::Release, Some((false, ..))) => {
+                return Ok((Acquired::Taken, Duration::ZERO));
+            }
+            (Change::Acquire { lease }, _) => self.write(false, start, lease)?,
+            (Change::Finish { remember }, _) => self.write(true, start, remember)?,
+            (Change::Release, _) => self.write(false, start, Duration::ZERO)?,
+            (Change::Book { length, replace }, held) => {
+                start = held.filter(|(ours, ..)| !(*ours && replace)).map_or(start, |(.., ends)| ends);
+                self.write(false, start, length)?;
+            }
+        }
+        Ok((Acquired::Ours, Duration::from_micros(start.abs_diff(self.now))))
+    }
+
     /// Whether it is ours, whether it is finished, and its end. `None` if it is free or has lapsed.
     fn read(&self) -> Result<Option<(bool, bool, i64)>> {
         let sql = "SELECT owner = ?, finished, ends FROM pillion_claims_v1 WHERE key = ? AND ends > ?";
@@ -112,32 +164,21 @@ impl Row<'_> {
 #[async_trait]
 impl ClaimStore for SqliteLedger {
     async fn acquire(&self, key: &str, owner: &str, lease: Duration) -> Result<Acquired, BrokerError> {
-        self.transact(key, owner, false, move |row| match row.read()? {
-            Some((_, true, _)) => Ok(Acquired::Finished),
-            Some((false, ..)) => Ok(Acquired::Taken),
-            Some(_) | None => row.write(false, row.now, lease).map(|()| Acquired::Ours),
-        })
-        .await
+        Ok(self.ask(key, owner, Change::Acquire { lease }).await?.0)
     }
 
     async fn finish(&self, key: &str, owner: &str, remember: Duration) -> Result<(), BrokerError> {
-        self.transact(key, owner, true, move |row| row.write(true, row.now, remember)).await
+        self.ask(key, owner, Change::Finish { remember }).await.map(drop)
     }
 
     async fn release(&self, key: &str, owner: &str) -> Result<(), BrokerError> {
-        let sql = "DELETE FROM pillion_claims_v1 WHERE key = ? AND owner = ?";
-        self.transact(key, owner, false, |row| Ok(row.connection.execute(sql, (row.key, row.owner)).map(drop)?)).await
+        self.ask(key, owner, Change::Release).await.map(drop)
     }
 }
 
 #[async_trait]
 impl Ledger for SqliteLedger {
     async fn book(&self, key: &str, owner: &str, length: Duration, replace: bool) -> Result<Duration, BrokerError> {
-        self.transact(key, owner, false, move |row| {
-            let start = row.read()?.filter(|(ours, ..)| !(*ours && replace)).map_or(row.now, |(.., ends)| ends);
-            row.write(false, start, length)?;
-            Ok(Duration::from_micros(start.abs_diff(row.now)))
-        })
-        .await
+        Ok(self.ask(key, owner, Change::Book { length, replace }).await?.1)
     }
 }

@@ -112,7 +112,9 @@ impl SubscriptionSpec {
             }
         }
 
-        let options: Options = self.metadata.iter().collect();
+        // The JavaScript SDK sends each value as JSON, so text arrives in quotes.
+        let unquoted = |value: &String| serde_json::from_str(value).unwrap_or_else(|_| value.clone());
+        let options: Options = self.metadata.iter().map(|(key, value)| (key, unquoted(value))).collect();
         let mut reader = options.reader();
         let raw_payload = reader.flag(RAW_PAYLOAD).unwrap_or(false);
         let settings = Settings::read(&mut reader);

@@ -3,14 +3,13 @@
 use std::process::Command;
 use std::time::Duration;
 
-use fastrand::Rng;
 use futures_util::future::join_all;
 use pillion_testkit::{Process, Sidecar, SidecarBuilder, Signal, free_port, scratch_folder, subscription};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use crate::history::{Blow, now};
+use crate::history::{Blow, Call, now, read_calls};
 use crate::{Arena, Contender};
 
 const REPLICAS: usize = 3;
@@ -41,7 +40,7 @@ struct Replica {
 pub struct Fleet {
     pub arena: Arena,
     pub topic: String,
-    pub folder: TempDir,
+    folder: TempDir,
     pub blows: Vec<(Blow, std::ops::Range<f64>)>,
     contender: Contender,
     replicas: Vec<Replica>,
@@ -81,8 +80,12 @@ impl Fleet {
         }
     }
 
-    pub async fn suffer(&mut self, fault: Fault, rng: &mut Rng) {
-        let (start, victim) = (now(), rng.usize(..REPLICAS));
+    pub async fn suffer(&mut self, fault: Fault) {
+        let victim = match fault {
+            Fault::KillSidecar | Fault::KillApp | Fault::FreezeSidecar => self.busy_replica().await,
+            _ => None,
+        };
+        let (start, victim) = (now(), victim.unwrap_or(0));
         let Replica { id, port, .. } = self.replicas[victim];
         let blow = match fault {
             Fault::Deploy => {
@@ -131,6 +134,25 @@ impl Fleet {
             }
         };
         self.blows.push((blow, start..now()));
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        read_calls(&std::fs::read_to_string(self.folder.path().join("history")).unwrap_or_default())
+    }
+
+    /// Waits a while for a replica that is in one of the long calls, so that a fault has something to break.
+    async fn busy_replica(&self) -> Option<usize> {
+        for _ in 0..40 {
+            let is_long = |call: &Call| call.answer.is_none() && (1.2..2.5).contains(&(now() - call.start));
+            let mut long = self.calls().into_iter().filter(is_long);
+            if let Some(index) =
+                long.find_map(|call| self.replicas.iter().position(|replica| replica.id == call.replica))
+            {
+                return Some(index);
+            }
+            sleep(Duration::from_millis(500)).await;
+        }
+        None
     }
 
     async fn fill(&mut self) {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::fleet::{Fault, Fleet};
-use crate::history::{History, now, read_calls};
+use crate::history::{History, now};
 use crate::{Arena, Contender};
 
 const PUBLISHERS: u64 = 3;
@@ -60,8 +60,7 @@ pub async fn campaign(mut arena: Arena, contender: Contender, rounds: usize) {
         rng.shuffle(&mut faults);
         for fault in faults {
             sleep(BETWEEN_FAULTS).await;
-            eprintln!("{:.1} {fault:?}", now());
-            fleet.suffer(fault, rng).await;
+            fleet.suffer(fault).await;
         }
         ended.set(true);
     };
@@ -71,8 +70,7 @@ pub async fn campaign(mut arena: Arena, contender: Contender, rounds: usize) {
     let mut last_call = Instant::now();
     let verdict = loop {
         sleep(Duration::from_secs(1)).await;
-        let calls = read_calls(&std::fs::read_to_string(fleet.folder.path().join("history")).unwrap());
-        if std::mem::replace(&mut history.calls, calls).len() < history.calls.len() {
+        if std::mem::replace(&mut history.calls, fleet.calls()).len() < history.calls.len() {
             last_call = Instant::now();
         }
         // A repeat may come as late as a lease lapses.
@@ -93,7 +91,7 @@ pub async fn campaign(mut arena: Arena, contender: Contender, rounds: usize) {
     if matches!(contender, Contender::Pillion | Contender::PillionWithKey) {
         assert!(
             jobs > 100 * rounds && verdict.lost.is_empty() && verdict.wasted.is_empty(),
-            "seed {seed}: {verdict:#?} after {:?}",
+            "seed {seed}: {verdict:?} after {:?}",
             history.blows
         );
         // The short form shares its machine with other tests, so it judges no times.

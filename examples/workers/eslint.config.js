@@ -1,0 +1,1 @@
+module.exports = require("../../tests/sdk/js/eslint.config.js");
