@@ -19,7 +19,7 @@ const POLICIES = new Map([
 
 /** An address or URI as a path within the namespace. @param {string} address */
 function pathOf(address) {
-  return address.replace(/^[a-z]+:\/\/[^/]*/i, "").replace(/^\/+|\/+$/g, "");
+  return address.replace(/^[a-z]+:\/\/[^/]*|\?.*/gi, "").replace(/^\/+|\/+$/g, "");
 }
 
 /** @param {string} scope @param {string} path */

@@ -5,6 +5,7 @@ const { readFileSync } = require("node:fs");
 const { parseArgs } = require("node:util");
 const { KEY } = require("./access");
 const { control } = require("./control");
+const { entra } = require("./entra");
 const { resourceManager } = require("./eventhubs/resource-manager");
 const { Front, httpServer } = require("./front");
 const { Namespace } = require("./namespace");
@@ -21,7 +22,9 @@ async function main() {
   });
   const namespace = new Namespace();
   const identity = values.cert && values.key ? { cert: readFileSync(values.cert), key: readFileSync(values.key) } : {};
-  const web = httpServer((request) => resourceManager(namespace, request) ?? admin(namespace, request));
+  const web = httpServer(
+    (request) => entra(namespace, request) ?? resourceManager(namespace, request) ?? admin(namespace, request),
+  );
   const front = new Front(namespace, Number(values.port), identity, web);
   await front.comeUp();
   await once(httpServer(control(namespace, front)).listen(Number(values["control-port"]), "127.0.0.1"), "listening");

@@ -50,8 +50,9 @@ function accept(socket) {
   };
   // One unsettled delivery keeps all later ones in the outgoing buffer, so that has no real bound.
   const session_buffer_size = { incoming: 5000, outgoing: 2 ** 30 };
-  const options = { max_frame_size: 65536, idle_time_out: 120_000, require_sasl: true, session_buffer_size };
-  return container.create_connection(options).accept(socket);
+  const limits = { max_frame_size: 65536, channel_max: 4999, idle_time_out: 120_000 };
+  container.on("session_open", (/** @type {Rhea} */ { session }) => (session.local.begin.handle_max = 255));
+  return container.create_connection({ ...limits, require_sasl: true, session_buffer_size }).accept(socket);
 }
 
 /** Settles at once. rhea's own way can give a delivery its neighbour's outcome. @param {Rhea} delivery @param {Rhea} state */

@@ -40,6 +40,8 @@ pub struct Quirks {
     pub one_group: bool,
     /// What a delivery has before each key of the publisher's metadata.
     pub metadata_prefix: &'static str,
+    /// Replicas share a topic by partition, also where the subscription keeps no order.
+    pub partitioned: bool,
     /// The keys that a delivery has beyond the publisher's metadata.
     pub added_metadata: &'static [&'static str],
 }

@@ -23,7 +23,8 @@ function owns(namespace, path) {
 /** @param {import("../connection").Connection} connection @param {Inlet | Outlet} link @param {string} path */
 function attach(connection, link, path) {
   const { namespace } = connection;
-  if (path === "$management") return connection.serve(link, path, STATUS_KEYS, (request) => read(namespace, request));
+  if (path.endsWith("$management"))
+    return connection.serve(link, path, STATUS_KEYS, (request) => read(namespace, request));
   connection.guard(link, path, [link instanceof Inlet ? "Send" : "Listen"], AUDIENCE);
   const [, name = "", group, id] = ADDRESS.exec(path) ?? [];
   const hub = namespace.hubs.get(name.toLowerCase());
@@ -71,7 +72,7 @@ function openReceiver(namespace, link, partition, group) {
 /** @param {Namespace} namespace @param {import("../connection").Request} request @returns {import("../connection").Reply} */
 function read(namespace, { properties: { operation, type, name = "", partition: id, security_token: token } }) {
   demand([namespace.tokens.check(String(token), name)], name, ["Send", "Listen"], AUDIENCE);
-  namespace.charge("read");
+  namespace.count("read");
   const hub = namespace.hubs.get(name.toLowerCase());
   if (!hub) throw notFound(name);
   if (operation === "READ" && type === "com.microsoft:eventhub") {

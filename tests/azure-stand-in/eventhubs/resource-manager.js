@@ -26,6 +26,7 @@ function resourceManager(namespace, { method, url, headers, body }) {
     const hub = namespace.hubs.get(name.toLowerCase());
     if (method === "PUT" && group) hub?.addGroups([group]);
     if (!hub || (group && !hub.groups.has(group.toLowerCase()))) throw notFound(group ?? name);
+    if (method === "DELETE" && group) hub.groups.delete(group.toLowerCase());
     const properties = group ? {} : { partitionCount: hub.partitions.length, status: "Active" };
     return json(200, { id: url.pathname, name: group ?? name, properties });
   };

@@ -67,10 +67,12 @@ function openReceiver(namespace, link, store) {
     return deliver(namespace, link, store);
   }
   const accept = (/** @type {string} */ id) => {
+    // The answer has the form of the question: Go's SDK describes its filter, and Python's does not.
+    const named = Object.assign(types.wrap_string(id), { descriptor: link.filter[SESSION_FILTER]?.descriptor });
     const ticks = Buffer.alloc(8);
     ticks.writeBigInt64BE(BigInt(store.sessions.hold(id, link)) * 10_000n + TICKS_AT_1970);
     link.open({
-      filter: { [SESSION_FILTER]: id },
+      filter: { [SESSION_FILTER]: named },
       properties: { "com.microsoft:locked-until-utc": types.Long(ticks) },
     });
     deliver(namespace, link, store, id);

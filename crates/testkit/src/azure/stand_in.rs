@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{source, tool};
+use super::{KEY, source, tool};
 use crate::{Certificates, PATIENCE, Pem, Process, free_port};
-
-const KEY: &str = "c3RhbmQtaW4=";
 
 /// A Service Bus and Event Hubs namespace of the test's own. One port serves AMQP and HTTP, with or without TLS.
 pub struct StandIn {

@@ -63,9 +63,9 @@ impl Subject {
         Member::join(&**broker, &self.workers(), Queue::Live).await
     }
 
-    /// A member that competes with `first` for each message. An ordered broker gives a partition to one member only.
+    /// A member that competes with `first` for each message. A partition goes to one member only.
     async fn rival(&self, broker: &Arc<dyn Broker>, first: &Member) -> Member {
-        if self.profile().ordered { first.clone() } else { self.join(&self.open_beside(broker)).await }
+        if self.shares_by_partition() { first.clone() } else { self.join(&self.open_beside(broker)).await }
     }
 }
 
@@ -269,14 +269,14 @@ pub async fn renewing_keeps_a_message_and_a_lapse_returns_it(subject: Subject) {
         return assert_eq!(rival.expect(["job"]).await[0].failures, 0);
     }
     // A partition is held for as long as its member is in the group.
-    if subject.profile().ordered {
+    if subject.shares_by_partition() {
         holder.close().await;
     }
     assert_eq!(rival.expect(["job"]).await[0].failures, subject.passed_on(2));
 }
 
 pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
-    if subject.profile().ordered {
+    if subject.shares_by_partition() {
         let reason = "a partition is lost only with its member, which the driver's own tests freeze";
         return super::waive("a_lost_lease_is_reported_and_fenced", reason);
     }

@@ -69,10 +69,14 @@ impl Subject {
         self.group(WORKER)
     }
 
-    /// An ordered broker shares by partition. That waives no case: each says what holds there.
+    fn shares_by_partition(&self) -> bool {
+        self.profile().ordered || self.broker.backend().quirks().partitioned
+    }
+
+    /// Sharing by partition waives no case: each says what holds there.
     fn waivers(&self) -> Vec<Caveat> {
-        let Profile { caveats, ordered, .. } = self.profile();
-        caveats.into_iter().filter(|caveat| !(ordered && caveat.promise == Promise::SharedFairly)).collect()
+        let (caveats, partitioned) = (self.profile().caveats, self.shares_by_partition());
+        caveats.into_iter().filter(|caveat| !(partitioned && caveat.promise == Promise::SharedFairly)).collect()
     }
 
     fn keeps(&self, promise: Promise) -> bool {

@@ -167,7 +167,7 @@ pub async fn a_late_replica_shares_the_backlog(subject: Subject) {
     subject.open().provision(&subject.workers()).await.unwrap();
     subject.publish_numbers(&subject.sidecar("publisher").start().await, 20).await;
     let (early, late) = (subject.worker(1).await, subject.worker(1).await);
-    let _early = subject.replica(WORKER, &early).await;
+    let early_sidecar = subject.replica(WORKER, &early).await;
     let slow_job = early.next_call().await;
 
     // The early replica is still at its first job, and has kept no other to itself.
@@ -180,6 +180,11 @@ pub async fn a_late_replica_shares_the_backlog(subject: Subject) {
             assert_eq!(succeed(next_of([&early, &late]).await), expected);
         }
         return;
+    }
+    if subject.shares_by_partition() {
+        // The one partition stays with the early replica until that leaves.
+        late.expect_no_call(2 * SHORT_LEASE).await;
+        early_sidecar.signal(Signal::TERM);
     }
     handle_each_once(&late, 1..20).await;
     assert_eq!(succeed(slow_job), 0);
