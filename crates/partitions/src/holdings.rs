@@ -49,6 +49,12 @@ impl Holdings {
         }
     }
 
+    /// Reads no partition further than `window` offsets past its position.
+    pub fn with_window(self, window: u64) -> Self {
+        self.ledger().window = window;
+        self
+    }
+
     pub fn wake(&self) {
         self.lendable.notify_one();
     }

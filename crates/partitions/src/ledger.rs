@@ -10,6 +10,8 @@ use crate::{Checkpoint, Place, Source};
 
 pub struct Ledger {
     lanes: Lanes,
+    /// How far past its position a partition may be read.
+    pub window: u64,
     pub partitions: BTreeMap<u32, Partition>,
     /// The partition whose turn it is.
     turn: u32,
@@ -23,7 +25,15 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(lanes: Lanes) -> Self {
-        Self { lanes, partitions: BTreeMap::new(), turn: 0, unsaved: Vec::new(), tickets: 0, lost: HashSet::new() }
+        Self {
+            lanes,
+            window: u64::MAX,
+            partitions: BTreeMap::new(),
+            turn: 0,
+            unsaved: Vec::new(),
+            tickets: 0,
+            lost: HashSet::new(),
+        }
     }
 
     /// Takes one message from each partition in turn, so that none starves.
@@ -33,7 +43,7 @@ impl Ledger {
             let (before, turn) = (lent.len(), self.turn);
             for ids in [turn..u32::MAX, 0..turn] {
                 for (&id, partition) in self.partitions.range_mut(ids).filter(|(_, it)| it.tenure == Tenure::Ours) {
-                    while partition.wants_records()
+                    while partition.wants_records(self.window)
                         && let Some(record) = source.next(id)
                     {
                         partition.add(record);

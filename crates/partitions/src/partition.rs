@@ -108,9 +108,12 @@ impl Partition {
         self.checkpoint != self.stored
     }
 
-    pub fn wants_records(&self) -> bool {
+    pub fn wants_records(&self, window: u64) -> bool {
         let most = if self.lanes.by_key { MOST_QUEUED } else { 1 };
-        self.order.next().is_none() && self.queued < most && self.queued_bytes < MOST_QUEUED_BYTES
+        self.order.next().is_none()
+            && self.queued < most
+            && self.queued_bytes < MOST_QUEUED_BYTES
+            && self.read < self.checkpoint.position().saturating_add(window)
     }
 
     pub fn add(&mut self, Record { offset, timestamp, key, message }: Record) {

@@ -17,9 +17,16 @@ static DRIVERS: Drivers = &[
     &pillion_servicebus::TOPICS,
     #[cfg(feature = "servicebus")]
     &pillion_servicebus::QUEUES,
+    #[cfg(feature = "eventhubs")]
+    &pillion_eventhubs::DESCRIPTOR,
 ];
 
-static LEDGERS: Ledgers = &[&pillion_sqlite::LEDGER, &pillion_redis::LEDGER];
+static LEDGERS: Ledgers = &[
+    &pillion_sqlite::LEDGER,
+    &pillion_redis::LEDGER,
+    #[cfg(feature = "azure-blob")]
+    &pillion_azure_blob::LEDGER,
+];
 
 pub fn loader(sources: Sources, identity: Identity) -> Loader {
     Loader::new(sources, identity, DRIVERS).with_ledgers(LEDGERS)

@@ -572,3 +572,9 @@ async fn a_rabbitmq_queue_is_recreated_with_its_messages_only_when_asked() {
     folder.run("provision --recreate --for daprd").await.exits(0).says("recreated queue");
     assert_eq!(folder.json("status").await["subscriptions"][0]["waiting"], 1);
 }
+
+#[cfg(feature = "eventhubs")]
+#[tokio::test]
+async fn round_trip_on_eventhubs() {
+    dead_letters_make_the_round_trip(TestBroker::on(pillion_testkit::azure::EventHubs::start().await)).await;
+}

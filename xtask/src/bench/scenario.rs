@@ -20,6 +20,7 @@ pub enum Broker {
     },
     ServiceBusTopics,
     ServiceBusQueues,
+    EventHubs,
     InMemory,
     Embedded,
 }
@@ -94,6 +95,7 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario { name: "jetstream-pull", broker: Broker::JetStream { named: false }, ..HTTP },
     Scenario { name: "servicebus-topics", broker: Broker::ServiceBusTopics, ..HTTP },
     Scenario { name: "servicebus-queues", broker: Broker::ServiceBusQueues, ..HTTP },
+    Scenario { name: "eventhubs", broker: Broker::EventHubs, ..HTTP },
     Scenario { name: "in-memory", broker: Broker::InMemory, ..HTTP },
     Scenario { name: "embedded", broker: Broker::Embedded, ..HTTP },
 ];
@@ -125,6 +127,10 @@ impl Scenario {
                 "routes: {{default: {ROUTE}}}, \
                  bulkSubscribe: {{enabled: true, maxMessagesCount: {BULK_SIZE}, maxAwaitDurationMs: 20}}"
             ),
+            // With daprd's default of one checkpoint an event, the run would measure Azurite.
+            _ if self.broker == Broker::EventHubs => {
+                format!("routes: {{default: {ROUTE}}}, metadata: {{checkPointFrequencyPerPartition: '300'}}")
+            }
             _ => format!("routes: {{default: {ROUTE}}}"),
         };
         let topic = self.topic;

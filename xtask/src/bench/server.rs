@@ -22,6 +22,7 @@ impl Server {
             Broker::JetStream { .. } => jetstream::broker().await,
             Broker::ServiceBusTopics => ServiceBus::topics_made_beforehand(&[]).await,
             Broker::ServiceBusQueues => ServiceBus::queues_made_beforehand().await,
+            Broker::EventHubs => TestBroker::on(pillion_testkit::azure::EventHubs::start().await),
             Broker::InMemory => TestBroker::in_memory(),
             Broker::Embedded => TestBroker::sqlite(),
         };
@@ -35,7 +36,9 @@ impl Server {
 
     /// Makes a topic, and gives the component a group of the same name.
     pub async fn prepare(self, name: &str) -> (Self, String) {
-        let topic = self.broker.create_topic(name, PARTITIONS).await;
+        // On Event Hubs, daprd takes one more partition every ten seconds.
+        let partitions = if self.kind == Broker::EventHubs { 1 } else { PARTITIONS };
+        let topic = self.broker.create_topic(name, partitions).await;
         let mut options = vec![("consumerID", topic.as_str())];
         options.extend_from_slice(match self.kind {
             Broker::Redis { tuned: true } => &[("concurrency", "256")],
@@ -50,6 +53,7 @@ impl Server {
             Broker::Kafka => &[("initialOffset", "oldest")],
             Broker::JetStream { .. } => &[("concurrencyMode", "parallel"), ("maxAckPending", "256")],
             Broker::ServiceBusTopics | Broker::ServiceBusQueues => &[("maxConcurrentHandlers", "256")],
+            Broker::EventHubs => &[("consumerGroup", "bench"), ("getAllMessageProperties", "false")],
             Broker::Redis { tuned: false } | Broker::InMemory | Broker::Embedded => &[],
         });
         if self.kind == (Broker::JetStream { named: true }) {

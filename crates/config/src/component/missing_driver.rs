@@ -13,6 +13,7 @@ const OPTIONAL_TYPES: &[(&str, &str)] = &[
     ("pubsub.azure.servicebus", "servicebus"),
     ("pubsub.azure.servicebus.queues", "servicebus"),
     ("pubsub.azure.servicebus.topics", "servicebus"),
+    ("pubsub.azure.eventhubs", "eventhubs"),
 ];
 const NATS_STREAMING: &str = "pubsub.natsstreaming";
 

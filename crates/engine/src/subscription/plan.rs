@@ -82,7 +82,8 @@ impl Plan {
 
         let per_call =
             subscription.bulk.map_or(1, |bulk| bulk.max_messages.min(profile.bulk_limit.unwrap_or(usize::MAX)));
-        if ordered {
+        // Some brokers count their limits in calls, also where they keep no order.
+        if ordered || per_call > 1 {
             let by_key = settings.max_concurrency.is_some_and(|calls| calls > 1);
             group = group.with_lanes(Lanes { by_key, per_call });
         }

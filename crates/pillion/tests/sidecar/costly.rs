@@ -29,12 +29,14 @@ struct Stored {
 }
 
 impl Stored {
-    async fn each_kind() -> [Self; 4] {
-        [
+    async fn each_kind() -> Vec<Self> {
+        vec![
             Self { broker: TestBroker::redis().await, store: None },
             Self { broker: TestBroker::sqlite(), store: None },
             Self::in_redis().await,
             Self::in_sqlite().await,
+            #[cfg(feature = "azure-blob")]
+            Self::in_blobs().await,
         ]
     }
 
@@ -51,6 +53,17 @@ impl Stored {
             .replace("pubsub.sqlite", "state.sqlite")
             .replace("name: path", "name: connectionString");
         Self { broker: TestBroker::redis().await.with_option("claimStore", "claims"), store: Some((store, component)) }
+    }
+
+    #[cfg(feature = "azure-blob")]
+    async fn in_blobs() -> Self {
+        let store = TestBroker::on(pillion_testkit::azure::EventHubs::start().await);
+        let component = store
+            .component("claims")
+            .replace("pubsub.azure.eventhubs", "state.azure.blobstorage")
+            .replace("storageConnectionString", "connectionString")
+            .replace("storageContainerName", "containerName");
+        Self { broker: TestBroker::sqlite().with_option("claimStore", "claims"), store: Some((store, component)) }
     }
 
     async fn replica(&self, app: &TestApp) -> Sidecar {
@@ -185,7 +198,10 @@ async fn a_key_without_a_usable_store_delivers_nothing() {
 
 #[tokio::test]
 async fn a_rate_limit_holds_across_replicas() {
-    for stored in Stored::each_kind().await.into_iter().take(2) {
+    // The third and fourth kinds have the code of the first two.
+    let mut kinds = Stored::each_kind().await;
+    kinds.drain(2..4);
+    for stored in kinds {
         let app = TestApp::start([with(json!({ "rateLimit": "10/s" }))]).await;
         let replicas = [stored.replica(&app).await, stored.replica(&app).await, stored.replica(&app).await];
         let start = Instant::now();
