@@ -41,7 +41,8 @@ mixed_fleet_suite!(provisioned().await);
 /// daprd takes one partition every ten seconds, and until 1.18.5 skips what waits in one that has no checkpoint.
 async fn provisioned() -> TestBroker {
     let broker = TestBroker::on(EventHubs::start().await);
-    let topic = broker.create_topic("jobs", 2).await;
+    // One for each replica of a rolling swap, and so few that daprd takes only one from a lone Pillion.
+    let topic = broker.create_topic("jobs", 3).await;
     for app_id in ["billing", "shipping", "worker"] {
         broker.open(&DESCRIPTOR).provision(&group(&topic, app_id)).await.unwrap();
     }
