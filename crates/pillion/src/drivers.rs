@@ -19,6 +19,8 @@ static DRIVERS: Drivers = &[
     &pillion_servicebus::QUEUES,
     #[cfg(feature = "eventhubs")]
     &pillion_eventhubs::DESCRIPTOR,
+    #[cfg(feature = "gcp")]
+    &pillion_gcp::DESCRIPTOR,
 ];
 
 static LEDGERS: Ledgers = &[

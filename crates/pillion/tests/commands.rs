@@ -519,6 +519,13 @@ async fn round_trip_on_servicebus() {
     dead_letters_make_the_round_trip(TestBroker::on(topics)).await;
 }
 
+#[cfg(feature = "gcp")]
+#[tokio::test]
+async fn round_trip_on_gcp() {
+    let Some(pubsub) = pillion_testkit::gcp::PubSub::emulated().await else { return };
+    dead_letters_make_the_round_trip(TestBroker::on(pubsub)).await;
+}
+
 #[cfg(feature = "jetstream")]
 #[tokio::test]
 async fn round_trip_on_jetstream() {

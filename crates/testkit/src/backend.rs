@@ -24,6 +24,10 @@ pub struct Needs {
 pub struct Quirks {
     /// A count of failures does not reach another consumer.
     pub forgets_failures: bool,
+    /// Every message that is handed back goes to the back.
+    pub requeues_last: bool,
+    /// A backlog and a peek see only the messages that no consumer holds, even for a moment.
+    pub sees_only_waiting: bool,
     /// A peek may show a finished message that follows an unfinished one.
     pub peeks_finished: bool,
     /// A message is held by a connection, as in AMQP. The hold never lapses, but ends with the connection; each

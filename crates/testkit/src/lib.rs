@@ -27,6 +27,7 @@ mod client;
 pub mod conformance;
 mod docs;
 mod embedded;
+pub mod gcp;
 pub mod jetstream;
 pub mod kafka;
 pub mod mixed_fleet;

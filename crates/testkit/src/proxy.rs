@@ -20,6 +20,8 @@ pub struct Proxy {
 struct Faults {
     deaf: CancellationToken,
     cut: CancellationToken,
+    /// This one lasts, and is for new connections too.
+    refusing: bool,
 }
 
 impl Proxy {
@@ -48,6 +50,12 @@ impl Proxy {
         std::mem::take(&mut self.faults.lock().deaf).cancel();
     }
 
+    /// While it refuses, it closes every connection, open or new.
+    pub fn refuse(&self, refusing: bool) {
+        self.faults.lock().refusing = refusing;
+        self.drop_connections();
+    }
+
     /// Closes every open connection, on both sides. New ones work.
     pub fn drop_connections(&self) {
         std::mem::take(&mut self.faults.lock().cut).cancel();
@@ -58,7 +66,7 @@ async fn accept(listener: std::net::TcpListener, target_port: u16, faults: Arc<M
     let listener = TcpListener::from_std(listener).expect("a listener");
     loop {
         let (client, _) = listener.accept().await.expect("a connection to the proxy");
-        let Faults { deaf, cut } = faults.lock().clone();
+        let Faults { deaf, cut, refusing: false } = faults.lock().clone() else { continue };
         tokio::spawn(cut.run_until_cancelled_owned(relay(client, target_port, deaf)));
     }
 }

@@ -66,6 +66,11 @@ impl SidecarBuilder {
         self
     }
 
+    pub fn env_remove(mut self, name: &str) -> Self {
+        self.command.env_remove(name);
+        self
+    }
+
     /// Starts it and waits until it is healthy.
     pub async fn start(self) -> Sidecar {
         let sidecar = self.spawn();

@@ -7,6 +7,7 @@ use crate::yaml::{Field, Node};
 
 /// Each type whose driver is a cargo feature of the binary, and that feature.
 const OPTIONAL_TYPES: &[(&str, &str)] = &[
+    ("pubsub.gcp.pubsub", "gcp"),
     ("pubsub.jetstream", "jetstream"),
     ("pubsub.kafka", "kafka"),
     ("pubsub.rabbitmq", "rabbitmq"),

@@ -48,6 +48,9 @@ impl Subject {
 
     async fn assert_backlog(&self, broker: &Arc<dyn Broker>, group: &Group, queue: Queue, waiting: u64, running: u64) {
         let count = async || broker.backlog(group, queue).await.unwrap();
+        if self.quirks().sees_only_waiting {
+            return eventually(&format!("{waiting} to wait"), async || count().await.waiting == waiting).await;
+        }
         if self.quirks().holds_by_connection {
             sleep(QUIET).await;
             eventually("the held messages to be counted", async || count().await.running == Some(running)).await;
@@ -57,6 +60,11 @@ impl Subject {
             Some(counted) => assert_eq!((backlog.waiting, counted), (waiting, running), "waiting and running"),
             None => assert_eq!(backlog.waiting, waiting + running, "unfinished"),
         }
+    }
+
+    /// Waits until a request that an earlier fetch left open has ended, and has given back what it took.
+    async fn outlast_stopped_fetches(&self) {
+        sleep(6 * QUIET).await;
     }
 
     async fn join(&self, broker: &Arc<dyn Broker>) -> Member {
@@ -211,6 +219,11 @@ pub async fn handed_back_messages_come_first_with_their_failures(subject: Subjec
     let [one, two, three] = first.expect(["1", "2", "3"]).await;
     second.expect(["4"]).await;
     first.hand_back(&[Loan { failures: 7, ..three }, one, Loan { failures: 1, ..two }]).await.unwrap();
+    if subject.quirks().requeues_last {
+        second.expect(["5", "6"]).await;
+        assert_eq!(first.expect(["3"]).await, [Loan { failures: 7, ..three }]);
+        return assert_eq!(second.expect(["1", "2"]).await.map(|loan| loan.failures), [0, subject.passed_on(1)]);
+    }
     if subject.quirks().requeues_failures_last {
         let again = second.expect(["1", "5", "6", "3", "2"]).await;
         second.hand_back(&again[3..]).await.unwrap();
@@ -297,7 +310,7 @@ pub async fn a_lost_lease_is_reported_and_fenced(subject: Subject) {
     loser.hand_back(&[lost]).await.unwrap();
     assert_eq!(winner.renew(&won).await.unwrap(), []);
     loser.finish_all(&[lost, kept]).await;
-    if by_connection || subject.quirks().peek_locks {
+    if by_connection || subject.quirks().peek_locks || subject.quirks().sees_only_waiting {
         winner.finish_all(&won).await;
     }
     subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 0, 0).await;
@@ -325,6 +338,9 @@ pub async fn parking_and_replay_reach_one_group(subject: Subject) {
     dead.finish_all(&[a]).await;
     dead.hand_back(&[b]).await.unwrap();
     assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap()), [dead_b]);
+    if subject.quirks().sees_only_waiting {
+        subject.outlast_stopped_fetches().await;
+    }
     assert_eq!(bodies(&operator.peek(&subject.workers(), Queue::Live, None, 10).await.unwrap()), ["a again"]);
     subject.assert_backlog(&broker, &subject.workers(), Queue::Live, 1, 0).await;
 
@@ -369,6 +385,9 @@ pub async fn peeking_pages_and_takes_nothing(subject: Subject) {
     let [_, two, _] = member.expect(["1", "2", "3"]).await;
     member.finish_all(&[two]).await;
     broker.replay(&subject.workers(), &Message::new("6")).await.unwrap();
+    if subject.quirks().sees_only_waiting {
+        subject.outlast_stopped_fetches().await;
+    }
     for limit in [1, 3, 100] {
         let mut seen: Vec<Peeked> = Vec::new();
         loop {
@@ -381,7 +400,10 @@ pub async fn peeking_pages_and_takes_nothing(subject: Subject) {
             seen.extend(page);
         }
         seen.retain(|peeked| !(subject.quirks().peeks_finished && peeked.message.body == "2"));
-        let unseen = if subject.quirks().holds_by_connection { 2 } else { 0 };
+        if subject.quirks().requeues_last {
+            seen.sort_by(|one, other| one.message.body.cmp(&other.message.body));
+        }
+        let unseen = if subject.quirks().holds_by_connection || subject.quirks().sees_only_waiting { 2 } else { 0 };
         assert_eq!(bodies(&seen), ["1", "3", "4", "5", "6"][unseen..], "in pages of {limit}");
     }
     assert!(member.take(3).await.iter().all(|delivery| delivery.loan.failures == 0));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use pillion_core::{DeadLetter, Promise, Queue};
+use pillion_core::{DeadLetter, Group, Promise, Queue};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -37,6 +37,14 @@ impl Subject {
             backlog.waiting + backlog.running.unwrap_or(0) == 0
         })
         .await;
+    }
+
+    /// Where [`Self::drained`] cannot see a message in hand, waits until its dead letter is there.
+    async fn stored(&self, group: &Group, queue: Queue) {
+        if self.broker.backend().quirks().sees_only_waiting {
+            let broker = self.open();
+            eventually("a dead letter", async || broker.backlog(group, queue).await.unwrap().waiting > 0).await;
+        }
     }
 
     /// An app that takes up to `limit` calls at once from each of its sidecars.
@@ -98,14 +106,20 @@ pub async fn a_limit_of_one_is_one_at_a_time(subject: Subject) {
     let app = subject.worker(1).await;
     let sidecar = subject.replica(WORKER, &app).await;
     subject.publish_numbers(&sidecar, 20).await;
+    let mut handled = Vec::new();
     for expected in 0..20 {
         let call = app.next_call().await;
         // Quick answers first, after which the sidecar fetches ahead.
         if expected % 10 == 9 {
             app.expect_no_call(QUIET).await;
         }
-        assert_eq!(succeed(call), expected);
+        handled.push(succeed(call));
     }
+    // What was fetched ahead went back during the slow calls.
+    if subject.broker.backend().quirks().requeues_last {
+        handled.sort();
+    }
+    assert_eq!(handled, Vec::from_iter(0..20));
     assert_eq!(app.most_at_once(), 1);
 }
 
@@ -335,6 +349,7 @@ pub async fn a_broken_envelope_is_parked_and_others_go_on(subject: Subject) {
     // Dead letters in a sidecar's own memory cannot be seen from here.
     if subject.keeps(Promise::SharedFairly) {
         subject.drained().await;
+        subject.stored(&subject.workers(), Queue::Dead).await;
         let dead = subject.open().peek(&subject.workers(), Queue::Dead, None, 10).await.unwrap();
         let [letter] = &dead[..] else { panic!("not one dead letter: {dead:?}") };
         assert_eq!(letter.message.body, BROKEN);
@@ -351,6 +366,7 @@ pub async fn a_dead_letter_topic_is_kept_for_a_later_subscriber(subject: Subject
     sidecar.publish(&subject.topic(), 7).await;
     app.next_call().await.answer(500, "oops");
     subject.drained().await;
+    subject.stored(&super::group(&failed, &subject.broker.name(WORKER)), Queue::Live).await;
     sidecar.kill();
 
     let inspector = TestApp::start([subscription(&failed)]).await;
