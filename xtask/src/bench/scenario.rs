@@ -14,6 +14,7 @@ pub enum Broker {
     },
     RabbitMq,
     Kafka,
+    Gcp,
     /// `named` writes `durableName` and `queueGroupName`, so that every sidecar uses a push consumer.
     JetStream {
         named: bool,
@@ -91,6 +92,7 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario { name: "1mb", size: 1 << 20, ..HTTP },
     Scenario { name: "rabbitmq", broker: Broker::RabbitMq, ..HTTP },
     Scenario { name: "kafka", broker: Broker::Kafka, ..HTTP },
+    Scenario { name: "gcp", broker: Broker::Gcp, ..HTTP },
     Scenario { name: "jetstream", broker: Broker::JetStream { named: true }, ..HTTP },
     Scenario { name: "jetstream-pull", broker: Broker::JetStream { named: false }, ..HTTP },
     Scenario { name: "servicebus-topics", broker: Broker::ServiceBusTopics, ..HTTP },

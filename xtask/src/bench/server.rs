@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use pillion_testkit::azure::ServiceBus;
-use pillion_testkit::{RedisServer, TestBroker, eventually, jetstream, kafka, rabbitmq};
+use pillion_testkit::{RedisServer, TestBroker, eventually, gcp, jetstream, kafka, rabbitmq};
 
 use super::scenario::{Broker, PUBSUB};
 
@@ -19,6 +19,7 @@ impl Server {
             Broker::Redis { .. } => TestBroker::on(RedisServer::start_with(&["--appendonly", "no"]).await),
             Broker::RabbitMq => rabbitmq::broker().await,
             Broker::Kafka => kafka::broker().await,
+            Broker::Gcp => gcp::broker().await,
             Broker::JetStream { .. } => jetstream::broker().await,
             Broker::ServiceBusTopics => ServiceBus::topics_made_beforehand(&[]).await,
             Broker::ServiceBusQueues => ServiceBus::queues_made_beforehand().await,
@@ -31,7 +32,7 @@ impl Server {
 
     /// Whether it takes so long to start and warm up that a scenario's runs share it.
     pub fn is_slow_to_start(&self) -> bool {
-        matches!(self.kind, Broker::RabbitMq | Broker::Kafka)
+        matches!(self.kind, Broker::RabbitMq | Broker::Kafka | Broker::Gcp)
     }
 
     /// Makes a topic, and gives the component a group of the same name.
@@ -54,7 +55,7 @@ impl Server {
             Broker::JetStream { .. } => &[("concurrencyMode", "parallel"), ("maxAckPending", "256")],
             Broker::ServiceBusTopics | Broker::ServiceBusQueues => &[("maxConcurrentHandlers", "256")],
             Broker::EventHubs => &[("consumerGroup", "bench"), ("getAllMessageProperties", "false")],
-            Broker::Redis { tuned: false } | Broker::InMemory | Broker::Embedded => &[],
+            Broker::Redis { tuned: false } | Broker::Gcp | Broker::InMemory | Broker::Embedded => &[],
         });
         if self.kind == (Broker::JetStream { named: true }) {
             options.extend([("durableName", topic.as_str()), ("queueGroupName", topic.as_str())]);
