@@ -16,6 +16,8 @@ pub struct Resources {
     /// Only those whose options the driver accepted.
     pub pubsubs: Vec<Arc<PubSub>>,
     pub secret_stores: Vec<Arc<SecretStore>>,
+    /// A secret that a component needs could not be had, as its vault is down.
+    pub awaits_vault: bool,
     /// In load order, a changed one last. It holds even those that cannot run, and several for one topic.
     pub subscriptions: Vec<Arc<Subscription>>,
     pub resiliency_names: Vec<String>,

@@ -12,6 +12,7 @@ mod lanes;
 mod ledger;
 mod message;
 mod options;
+mod vault;
 
 pub use back_off::BackOff;
 pub use broker::{Backlog, Broker, Consumer, Credit, Delivery, Group, Loan, Peeked, Queue, Receipt, Stored};
@@ -23,6 +24,7 @@ pub use lanes::Lanes;
 pub use ledger::{Ledger, LedgerDescriptor, Ledgers};
 pub use message::{DELIVER_AT, Message, Metadata};
 pub use options::{OptionError, OptionReader, Options, parse_flag};
+pub use vault::{Vault, VaultDescriptor, Vaults};
 
 /// A version 4 UUID from a fast generator: unique, but no secret.
 pub fn random_id() -> uuid::Uuid {

@@ -1,7 +1,7 @@
-//! The brokers and claim stores that this binary is built with.
+//! The brokers, claim stores and vaults that this binary is built with.
 
 use pillion_config::{Identity, Loader, Sources};
-use pillion_core::{Drivers, Ledgers};
+use pillion_core::{Drivers, Ledgers, Vaults};
 
 static DRIVERS: Drivers = &[
     &pillion_memory::DESCRIPTOR,
@@ -30,6 +30,11 @@ static LEDGERS: Ledgers = &[
     &pillion_azure_blob::LEDGER,
 ];
 
+static VAULTS: Vaults = &[
+    #[cfg(feature = "keyvault")]
+    &pillion_keyvault::DESCRIPTOR,
+];
+
 pub fn loader(sources: Sources, identity: Identity) -> Loader {
-    Loader::new(sources, identity, DRIVERS).with_ledgers(LEDGERS)
+    Loader::new(sources, identity, DRIVERS).with_ledgers(LEDGERS).with_vaults(VAULTS)
 }

@@ -55,18 +55,18 @@ impl Dapr for DaprService {
     }
 
     async fn get_secret(&self, request: Request<GetSecretRequest>) -> Answer<GetSecretResponse> {
-        let GetSecretRequest { store_name, key, .. } = request.get_ref();
+        let GetSecretRequest { store_name, key, metadata } = request.get_ref();
         match &self.0.forward {
             Some(forward) if self.0.forwards_secrets_of(store_name) => forward.client().get_secret(request).await,
-            _ => self.answer(self.0.secret(store_name, key).map(|data| GetSecretResponse { data })),
+            _ => self.answer(self.0.secret(store_name, key, metadata).await.map(|data| GetSecretResponse { data })),
         }
     }
 
     async fn get_bulk_secret(&self, request: Request<GetBulkSecretRequest>) -> Answer<GetBulkSecretResponse> {
-        let store = &request.get_ref().store_name;
+        let GetBulkSecretRequest { store_name: store, metadata } = request.get_ref();
         match &self.0.forward {
             Some(forward) if self.0.forwards_secrets_of(store) => forward.client().get_bulk_secret(request).await,
-            _ => self.answer(self.0.all_secrets(store).map(|all| GetBulkSecretResponse {
+            _ => self.answer(self.0.all_secrets(store, metadata).await.map(|all| GetBulkSecretResponse {
                 data: all.into_iter().map(|(key, secrets)| (key, SecretResponse { secrets })).collect(),
             })),
         }

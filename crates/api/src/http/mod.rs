@@ -118,10 +118,7 @@ async fn dispatch(
                 .await
         }
         Route::SetMetadata { key } => Box::pin(set_metadata(api, key, &mut incoming)).await,
-        Route::Secret { store, key: Some(key) } => {
-            Ok(body::json(StatusCode::OK, &api.secret(&decode(store)?, &decode(key)?)?))
-        }
-        Route::Secret { store, key: None } => Ok(body::json(StatusCode::OK, &api.all_secrets(&decode(store)?)?)),
+        Route::Secret { store, key } => Box::pin(secrets(api, store, key, &head)).await,
         Route::Shutdown => {
             api.shut_down(&head.headers);
             Ok(body::empty(StatusCode::NO_CONTENT))
@@ -145,6 +142,15 @@ fn describe(api: &Api, route: Route, head: &Parts) -> Result<Reply, ApiError> {
         api.health(query.find(|(name, _)| name == "appid").map(|(_, id)| id).as_deref())?;
     }
     Ok(body::empty(StatusCode::NO_CONTENT))
+}
+
+/// Without a key, all of them.
+async fn secrets(api: &Api, store: &str, key: Option<&str>, head: &Parts) -> Result<Reply, ApiError> {
+    let (store, metadata) = (decode(store)?, publish::query_metadata(head.uri.query()));
+    Ok(match key {
+        Some(key) => body::json(StatusCode::OK, &api.secret(&store, &decode(key)?, &metadata).await?),
+        None => body::json(StatusCode::OK, &api.all_secrets(&store, &metadata).await?),
+    })
 }
 
 async fn set_metadata(api: &Api, key: &str, incoming: &mut Incoming) -> Result<Reply, ApiError> {

@@ -67,7 +67,7 @@ async fn send(
 }
 
 /// Of repeated keys the first counts.
-fn query_metadata(query: Option<&str>) -> Metadata {
+pub fn query_metadata(query: Option<&str>) -> Metadata {
     let mut metadata = Metadata::new();
     for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
         if let Some(key) = name.strip_prefix("metadata.") {

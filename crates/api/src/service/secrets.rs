@@ -16,14 +16,14 @@ impl Api {
         self.forward.is_some() && find(&self.resources(), store).is_err()
     }
 
-    pub(crate) fn secret(&self, store: &str, key: &str) -> Result<Metadata, ApiError> {
+    pub(crate) async fn secret(&self, store: &str, key: &str, metadata: &Metadata) -> Result<Metadata, ApiError> {
         let (resources, start) = (self.resources(), Instant::now());
         let found = find(&resources, store)?;
-        if !resources.configuration.secret_scopes.allows(store, key) {
+        if !allows(&resources, found, key) {
             let message = format!("access denied by policy to get {key:?} from {store:?}");
             return Err(ApiError::new(StatusCode::FORBIDDEN, Code::PermissionDenied, "ERR_PERMISSION_DENIED", message));
         }
-        let secret = found.get(key);
+        let secret = found.get(key, metadata).await;
         self.metrics.secrets.record([store, "get", if secret.is_ok() { "true" } else { "false" }], start.elapsed());
         secret.map_err(|cause| {
             let message = format!("failed getting secret with key {key} from secret store {store}: {cause}");
@@ -31,13 +31,26 @@ impl Api {
         })
     }
 
-    pub(crate) fn all_secrets(&self, store: &str) -> Result<BTreeMap<String, Metadata>, ApiError> {
+    pub(crate) async fn all_secrets(
+        &self,
+        store: &str,
+        metadata: &Metadata,
+    ) -> Result<BTreeMap<String, Metadata>, ApiError> {
         let (resources, start) = (self.resources(), Instant::now());
-        let mut secrets = find(&resources, store)?.all();
-        secrets.retain(|key, _| resources.configuration.secret_scopes.allows(store, key));
-        self.metrics.secrets.record([store, "bulk_get", "true"], start.elapsed());
-        Ok(secrets)
+        let found = find(&resources, store)?;
+        let secrets = found.all(|key| allows(&resources, found, key), metadata).await;
+        self.metrics
+            .secrets
+            .record([store, "bulk_get", if secrets.is_ok() { "true" } else { "false" }], start.elapsed());
+        secrets.map_err(|cause| {
+            ApiError::internal("ERR_SECRET_GET", format!("failed getting secrets from secret store {store}: {cause}"))
+        })
     }
+}
+
+fn allows(resources: &Resources, store: &SecretStore, key: &str) -> bool {
+    let scopes = &resources.configuration.secret_scopes;
+    if store.ignores_case() { scopes.allows_in_any_case(&store.name, key) } else { scopes.allows(&store.name, key) }
 }
 
 fn find<'a>(resources: &'a Resources, name: &str) -> Result<&'a SecretStore, ApiError> {

@@ -6,10 +6,11 @@ mod options;
 mod pubsub;
 mod secret_store;
 mod topic_scopes;
+mod vault;
 
 use std::sync::Arc;
 
-use pillion_core::{Drivers, duration};
+use pillion_core::{Drivers, Vaults, duration};
 
 pub(crate) use claim_store::read_claim_store;
 pub use claim_store::{ClaimStore, Claims};
@@ -18,6 +19,7 @@ pub(crate) use pubsub::{LoadedPubSub, default_pubsub, read_pubsub};
 pub use secret_store::SecretStore;
 pub(crate) use secret_store::read_secret_store;
 pub use topic_scopes::TopicScopes;
+pub(crate) use vault::vault_kind;
 
 use crate::diagnostic::{closest, suggest};
 use crate::documents::Document;
@@ -46,7 +48,7 @@ const BLOCKS: &[&str] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Block {
     PubSub,
-    /// One of the secret stores that Pillion serves, or a slip for one.
+    /// One of the local secret stores, or a slip for one. A vault counts as foreign, as a daprd can load it too.
     SecretStore,
     Foreign,
     Unknown,
@@ -87,6 +89,7 @@ pub(crate) struct Surroundings<'a> {
     pub sources: &'a Sources,
     pub identity: &'a Identity,
     pub drivers: Drivers,
+    pub vaults: Vaults,
     pub declared: &'a [Declared],
     pub stores: &'a [(&'a Document, Arc<SecretStore>)],
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use pillion_core::{OptionError, Options};
 
-use super::secret_store::is_reserved_variable;
-use super::{Block, Component, Surroundings};
+use super::secret_store::{Miss, is_reserved_variable};
+use super::{Block, Component, Surroundings, vault_kind};
 use crate::diagnostic::{closest, suggest};
 use crate::yaml::{Field, Fields, Node, Value};
 use crate::{Identity, Severity};
@@ -67,7 +67,7 @@ impl<'a> Component<'a> {
         } else if secret.is_written() {
             let reference = secret.fields(&["name", "key"]);
             let name = reference.get("name").required()?;
-            (secret, self.read_secret(name, reference.get("key").text().unwrap_or(name), around))
+            (secret, self.read_secret(secret, name, reference.get("key").text().unwrap_or(name), around))
         } else {
             let problem = format!("needs the secret {:?}, which has no value in this file", file_secret.text()?);
             let remedy = "give it one under `secrets` or set `secretStoreComponent`; outside a Container Apps file, \
@@ -78,7 +78,7 @@ impl<'a> Component<'a> {
         (!falls_back).then(|| result.map_err(|(problem, remedy)| (field, problem, remedy)))
     }
 
-    fn read_secret(&self, name: &str, key: &str, around: &Surroundings) -> Result<String, (String, String)> {
+    fn read_secret(&self, at: Field, name: &str, key: &str, around: &Surroundings) -> Result<String, (String, String)> {
         let needs = |detail: String| format!("needs the secret {name:?}, but {detail}");
         let Some(store_name) = self.store.text() else {
             return Err((needs("no secret store is named".into()), "add `auth.secretStore`, beside `spec`".into()));
@@ -87,12 +87,26 @@ impl<'a> Component<'a> {
         if let Some((_, store)) =
             stores.find(|(document, _)| document.name == store_name && document.meets(self.document))
         {
-            return store.entry(name, key).map_err(|(detail, remedy)| (needs(detail), remedy));
+            return store.entry(name, key).or_else(|miss| match miss {
+                Miss::Absent(detail, remedy) => Err((needs(detail), remedy)),
+                // This fails the component, whatever value is written beside the reference.
+                Miss::Unanswered(detail, remedy) => {
+                    at.fail(format!("an option {}", needs(detail)), remedy);
+                    Ok(String::new())
+                }
+            });
         }
         let (detail, remedy) = match around.declared.iter().find(|component| component.name == store_name) {
-            Some(store) if Block::of(&store.type_name) == Block::SecretStore => {
+            Some(store)
+                if Block::of(&store.type_name) == Block::SecretStore
+                    || vault_kind(around.vaults, &store.type_name).is_some() =>
+            {
                 ("is not loaded".to_owned(), format!("check it and its scopes at {}", store.place))
             }
+            Some(store) if store.type_name.eq_ignore_ascii_case("secretstores.azure.keyvault") => (
+                "is a Key Vault, which this build of Pillion cannot read secrets from".into(),
+                "build it with `--features keyvault`".into(),
+            ),
             Some(store) => (
                 format!("has the type {}, which Pillion cannot read secrets from", store.type_name),
                 "pass the secret in a variable and use envRef, or use a secretstores.local.file store".into(),

@@ -1,16 +1,17 @@
-//! Dapr's two local secret stores.
+//! Secret stores: Dapr's two local ones, and vaults.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use pillion_core::Options;
+use pillion_core::{Metadata, Options, Vault};
 use serde_json::value::RawValue;
 
 use super::options::check_options;
+use super::vault::{Remote, vault_kind};
 use super::{Component, Surroundings};
 use crate::diagnostic::closest;
-use crate::{Identity, text};
+use crate::{Identity, Severity, text};
 
 const FILE: &str = "secretstores.local.file";
 const ENV: &str = "secretstores.local.env";
@@ -33,6 +34,14 @@ pub struct SecretStore {
 enum Secrets {
     File(BTreeMap<String, Entries>),
     Env { prefix: String, identity: Identity },
+    Vault(Remote),
+}
+
+/// Why a reference has no value: a cause and a remedy.
+pub(super) enum Miss {
+    Absent(String, String),
+    /// The store could not say, so no other value may stand in.
+    Unanswered(String, String),
 }
 
 impl fmt::Debug for Secrets {
@@ -43,18 +52,66 @@ impl fmt::Debug for Secrets {
 
 impl SecretStore {
     /// The entries of one secret. The error is the store's own cause, as Dapr's API words it.
-    pub fn get(&self, name: &str) -> Result<BTreeMap<String, String>, String> {
+    pub async fn get(&self, name: &str, metadata: &Metadata) -> Result<Entries, String> {
+        let found = match self.vault() {
+            Some(vault) => {
+                vault.get(name, metadata).await.map_err(|error| error.cause)?.map(|value| single(name, value))
+            }
+            None => self.local(name),
+        };
+        found.ok_or_else(|| format!("secret {name} not found"))
+    }
+
+    /// The entries of each secret that is `wanted`.
+    pub async fn all(
+        &self,
+        wanted: impl Fn(&str) -> bool + Sync,
+        metadata: &Metadata,
+    ) -> Result<BTreeMap<String, Entries>, String> {
+        let Some(vault) = self.vault() else {
+            return Ok(self.all_local().into_iter().filter(|(name, _)| wanted(name)).collect());
+        };
+        let secrets = vault.all(&wanted, metadata).await.map_err(|error| error.cause)?;
+        Ok(secrets.into_iter().map(|(name, value)| (name.clone(), single(&name, value))).collect())
+    }
+
+    /// Whether names that differ only in letter case are one secret.
+    pub fn ignores_case(&self) -> bool {
+        self.remote().is_some()
+    }
+
+    /// Its vault was down in this reading, and a sidecar should not start without it.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.remote().is_some_and(Remote::is_awaited)
+    }
+
+    /// Makes the next reading ask the vault again.
+    pub(crate) fn forget_answers(&self) {
+        self.remote().into_iter().for_each(Remote::forget_answers);
+    }
+
+    fn remote(&self) -> Option<&Remote> {
+        if let Secrets::Vault(remote) = &self.secrets { Some(remote) } else { None }
+    }
+
+    fn vault(&self) -> Option<&dyn Vault> {
+        self.remote().map(|remote| &*remote.vault)
+    }
+
+    fn local(&self, name: &str) -> Option<Entries> {
         match &self.secrets {
-            Secrets::File(secrets) => secrets.get(name).cloned().ok_or_else(|| format!("secret {name} not found")),
+            Secrets::File(secrets) => secrets.get(name).cloned(),
+            Secrets::Vault(_) => None,
             Secrets::Env { prefix, identity } => {
-                Ok([(name.to_owned(), variable(identity, &format!("{prefix}{name}")).unwrap_or_default())].into())
+                Some(single(name, variable(identity, &format!("{prefix}{name}")).unwrap_or_default()))
             }
         }
     }
 
-    pub fn all(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+    fn all_local(&self) -> BTreeMap<String, Entries> {
         match &self.secrets {
             Secrets::File(secrets) => secrets.clone(),
+            Secrets::Vault(_) => BTreeMap::new(),
             Secrets::Env { prefix, identity } => {
                 let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
                 let secret = |full_name: String| {
@@ -66,27 +123,45 @@ impl SecretStore {
         }
     }
 
-    /// The value that a `secretKeyRef` names; the error is a cause and a remedy.
-    pub(super) fn entry(&self, name: &str, key: &str) -> Result<String, (String, String)> {
+    /// The value that a `secretKeyRef` names. It blocks while a vault is asked.
+    pub(super) fn entry(&self, name: &str, key: &str) -> Result<String, Miss> {
         let store = &self.name;
         if let Secrets::Env { prefix, identity } = &self.secrets
             && variable(identity, &format!("{prefix}{name}")).is_none()
         {
             let cause = format!("secret store {store:?} finds no variable {prefix}{name} that it may read");
-            return Err((cause, "set it, even if to nothing".into()));
+            return Err(Miss::Absent(cause, "set it, even if to nothing".into()));
         }
         let remedy = |written: &str, known: Vec<&String>| match closest(written, known.iter().map(|name| name.as_str()))
         {
             Some(meant) => format!("did you mean {meant:?}?"),
             None => "add it to the store, or correct the reference".to_owned(),
         };
-        let mut entries = self.get(name).map_err(|_| {
-            (format!("secret store {store:?} does not have it"), remedy(name, self.all().keys().collect()))
+        let unanswered = |error| {
+            let remedy = "see that the vault can be reached, and that this identity may read the secret".into();
+            Miss::Unanswered(format!("secret store {store:?} failed: {error}"), remedy)
+        };
+        let found = match self.remote() {
+            Some(remote) => remote.ask(name).map_err(unanswered)?.map(|value| single(name, value)),
+            None => self.local(name),
+        };
+        let mut entries = found.ok_or_else(|| {
+            Miss::Absent(
+                format!("secret store {store:?} does not have it"),
+                remedy(name, self.all_local().keys().collect()),
+            )
         })?;
         entries.remove(key).ok_or_else(|| {
-            (format!("in secret store {store:?} it has no key {key:?}"), remedy(key, entries.keys().collect()))
+            Miss::Absent(
+                format!("in secret store {store:?} it has no key {key:?}"),
+                remedy(key, entries.keys().collect()),
+            )
         })
     }
+}
+
+fn single(name: &str, value: String) -> Entries {
+    [(name.to_owned(), value)].into()
 }
 
 /// The sidecar's tokens and settings, which no component or app may read as a secret.
@@ -100,11 +175,17 @@ fn variable(identity: &Identity, name: &str) -> Option<String> {
     identity.lookup(name).filter(|_| !is_reserved_variable(name) && !name.contains('='))
 }
 
-pub(crate) fn read_secret_store(component: &Component, around: &Surroundings) -> Option<SecretStore> {
+pub(crate) fn read_secret_store(
+    component: &Component,
+    around: &Surroundings,
+    earlier: Option<&SecretStore>,
+) -> Option<SecretStore> {
     let document = component.document;
-    let known: &[&str] = match &*document.type_name().to_lowercase() {
-        FILE => &["secretsFile", "nestedSeparator", "multiValued"],
-        ENV => &["prefix"],
+    let kind = vault_kind(around.vaults, document.type_name());
+    let known = match (&*document.type_name().to_lowercase(), kind) {
+        (FILE, _) => vec!["secretsFile", "nestedSeparator", "multiValued"],
+        (ENV, _) => vec!["prefix"],
+        (_, Some(kind)) => kind.options.iter().map(|option| option.name).collect(),
         _ => {
             component.refuse_type(TYPES.into_iter());
             return None;
@@ -118,6 +199,16 @@ pub(crate) fn read_secret_store(component: &Component, around: &Surroundings) ->
         return None;
     }
 
+    let store = |secrets| {
+        let (type_name, version) = (document.type_name().to_owned(), document.version().to_owned());
+        SecretStore { name: document.name.clone(), type_name, version, secrets }
+    };
+    if let Some(kind) = kind {
+        let earlier = earlier.filter(|earlier| earlier.type_name == document.type_name()).and_then(SecretStore::remote);
+        let opened = Remote::open(kind, options, component.cannot_start < Severity::Fatal, earlier);
+        let opened = opened.map_err(|errors| component.refuse_options(&written, errors, component.cannot_start));
+        return opened.ok().map(Secrets::Vault).map(store);
+    }
     let mut reader = options.reader();
     let secrets = if document.type_name().eq_ignore_ascii_case(ENV) {
         Ok(Secrets::Env { prefix: options.get("prefix").unwrap_or_default().into(), identity: around.identity.clone() })
@@ -134,9 +225,7 @@ pub(crate) fn read_secret_store(component: &Component, around: &Surroundings) ->
         let cause = format!("option secretsFile {problem}");
         component.option_field(&written, "secretsFile").fail_as(component.cannot_start, cause, remedy);
     });
-    let secrets = secrets.ok().filter(|_| !component.report.failed())?;
-    let (type_name, version) = (document.type_name().to_owned(), document.version().to_owned());
-    Some(SecretStore { name: document.name.clone(), type_name, version, secrets })
+    secrets.ok().filter(|_| !component.report.failed()).map(store)
 }
 
 fn read_file(path: &Path, separator: &str, multi_valued: bool) -> Result<BTreeMap<String, Entries>, String> {

@@ -160,9 +160,18 @@ impl SecretScopes {
     }
 
     pub fn allows(&self, store: &str, secret: &str) -> bool {
+        self.decide(store, |list| list.contains(secret))
+    }
+
+    /// For a store to which `SECRET` is `secret`, or a denied name could be had by another spelling.
+    pub fn allows_in_any_case(&self, store: &str, secret: &str) -> bool {
+        self.decide(store, |list| list.iter().any(|listed| listed.eq_ignore_ascii_case(secret)))
+    }
+
+    fn decide(&self, store: &str, is_in: impl Fn(&BTreeSet<String>) -> bool) -> bool {
         self.0.get(store).is_none_or(|scope| match scope.allowed.is_empty() {
-            true => scope.allows_by_default && !scope.denied.contains(secret),
-            false => scope.allowed.contains(secret),
+            true => scope.allows_by_default && !is_in(&scope.denied),
+            false => is_in(&scope.allowed),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::last_good::Reading;
 use super::{FOR_OTHER_BLOCKS, Loader, Pass};
-use crate::component::{Block, Component, Surroundings, read_claim_store, read_pubsub, read_secret_store};
+use crate::component::{Block, Component, Surroundings, read_claim_store, read_pubsub, read_secret_store, vault_kind};
 use crate::documents::{Document, Kind};
 use crate::{Declared, Foreign, SecretStore, Severity};
 
@@ -17,6 +17,7 @@ impl Loader {
             match Block::of(document.type_name()) {
                 Block::PubSub => pubsubs.push(document),
                 Block::SecretStore => stores.push(document),
+                Block::Foreign if vault_kind(self.vaults, document.type_name()).is_some() => stores.push(document),
                 Block::Foreign => {
                     let type_name = document.type_name().to_owned();
                     let cause =
@@ -56,6 +57,7 @@ impl Loader {
         });
         self.claim_stores.update(claim_stores.collect(), pass.damage);
         self.pubsubs.update(readings, pass.damage);
+        pass.resources.awaits_vault = stores.iter().any(|(_, store)| store.is_awaited());
     }
 
     fn surroundings<'a>(
@@ -63,7 +65,14 @@ impl Loader {
         declared: &'a [Declared],
         stores: &'a [(&Document, Arc<SecretStore>)],
     ) -> Surroundings<'a> {
-        Surroundings { sources: &self.sources, identity: &self.identity, drivers: self.drivers, declared, stores }
+        Surroundings {
+            sources: &self.sources,
+            identity: &self.identity,
+            drivers: self.drivers,
+            vaults: self.vaults,
+            declared,
+            stores,
+        }
     }
 
     /// The components to read, and the names that more than one of them claimed.
@@ -97,6 +106,7 @@ impl Loader {
         contested: &HashSet<&str>,
     ) {
         let mut readings: Vec<_> = unknown.iter().map(|document| (*document, Reading::Unusable)).collect();
+        self.stores.iter().for_each(|store| store.value.forget_answers());
         let hidden = self.stores.iter().filter(|store| pass.damage.hides(&store.document.file));
         let mut ready: Vec<_> = hidden.map(|store| (&store.document, store.value.clone())).collect();
         while !waiting.is_empty() {
@@ -108,7 +118,8 @@ impl Loader {
             let document = waiting.remove(waiting.iter().position(|document| !waits(document)).unwrap_or(0));
             let report = document.report();
             let around = self.surroundings(&pass.resources.declared, &ready);
-            let store = read_secret_store(&Component::read(document, &report), &around).map(Arc::new);
+            let earlier = self.stores.of(document).map(|version| &*version.value);
+            let store = read_secret_store(&Component::read(document, &report), &around, earlier).map(Arc::new);
             let in_force = store.clone().or_else(|| Some(self.stores.of(document)?.value.clone()));
             ready.extend(in_force.map(|store| (document, store)));
             readings.push((document, Reading::of(store, contested.contains(&*document.name))));

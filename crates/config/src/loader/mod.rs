@@ -7,7 +7,7 @@ mod subscriptions;
 
 use std::sync::Arc;
 
-use pillion_core::{Drivers, Ledgers};
+use pillion_core::{Drivers, Ledgers, Vaults};
 
 use self::last_good::LastGood;
 use crate::component::{LoadedPubSub, default_pubsub};
@@ -25,6 +25,7 @@ pub struct Loader {
     identity: Identity,
     drivers: Drivers,
     ledgers: Ledgers,
+    vaults: Vaults,
     has_loaded: bool,
     configuration: Configuration,
     stores: LastGood<Arc<SecretStore>>,
@@ -63,6 +64,7 @@ impl Loader {
             identity,
             drivers,
             ledgers: &[],
+            vaults: &[],
             has_loaded: false,
             configuration: Configuration::default(),
             stores: LastGood::default(),
@@ -77,6 +79,11 @@ impl Loader {
     /// The kinds of state store that a `claimStore` may be.
     pub fn with_ledgers(self, ledgers: Ledgers) -> Self {
         Self { ledgers, ..self }
+    }
+
+    /// The kinds of secret store beyond the local ones. A reading blocks while it asks them.
+    pub fn with_vaults(self, vaults: Vaults) -> Self {
+        Self { vaults, ..self }
     }
 
     /// Only the first reading can be fatal: after it there is a last good version to go on with.

@@ -1,7 +1,10 @@
 //! Secret stores, and references to secrets and variables.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
+use pillion_config::SecretStore;
 use pillion_config::Severity::{Error, Fatal, Notice};
 
 use crate::folder::{Folder, assert_reports, component, redis};
@@ -10,6 +13,20 @@ const SECRETS: &str = r#"{"db": {"user": "u", "tls": {"ca": "c"}}, "k": "v", "pi
 
 fn file_store(options: &[&str]) -> String {
     component("vault", "secretstores.local.file", &[&["secretsFile, value: secrets.json"], options].concat())
+}
+
+/// A local store answers without waiting.
+fn at_once<T>(answer: impl Future<Output = T>) -> T {
+    let Poll::Ready(answer) = pin!(answer).poll(&mut Context::from_waker(Waker::noop())) else { panic!("it waits") };
+    answer
+}
+
+fn get(store: &SecretStore, name: &str) -> Result<BTreeMap<String, String>, String> {
+    at_once(store.get(name, &BTreeMap::new()))
+}
+
+fn all(store: &SecretStore) -> BTreeMap<String, BTreeMap<String, String>> {
+    at_once(store.all(|_| true, &BTreeMap::new())).unwrap()
 }
 
 fn with_secrets(documents: &[&str]) -> Folder {
@@ -25,14 +42,14 @@ fn entries(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 #[test]
 fn a_file_is_flattened_or_grouped() {
     let flat = &with_secrets(&[&file_store(&[])]).load_clean().secret_stores[0];
-    assert_eq!(Vec::from_iter(flat.all().into_keys()), ["db:tls:ca", "db:user", "k", "list:0", "none", "pin"]);
-    assert_eq!(flat.get("pin"), Ok(entries(&[("pin", "1.50")])));
-    assert_eq!(flat.get("db"), Err("secret db not found".into()));
+    assert_eq!(Vec::from_iter(all(flat).into_keys()), ["db:tls:ca", "db:user", "k", "list:0", "none", "pin"]);
+    assert_eq!(get(flat, "pin"), Ok(entries(&[("pin", "1.50")])));
+    assert_eq!(get(flat, "db"), Err("secret db not found".into()));
 
     let store = file_store(&["multiValued, value: true", "nestedSeparator, value: '.'"]);
     let grouped = &with_secrets(&[&store]).load_clean().secret_stores[0];
-    assert_eq!(grouped.get("db"), Ok(entries(&[("user", "u"), ("tls.ca", "c")])));
-    assert_eq!(grouped.get("k"), Ok(entries(&[("k", "v")])));
+    assert_eq!(get(grouped, "db"), Ok(entries(&[("user", "u"), ("tls.ca", "c")])));
+    assert_eq!(get(grouped, "k"), Ok(entries(&[("k", "v")])));
 }
 
 #[test]
@@ -56,10 +73,10 @@ fn the_environment_store_hides_the_sidecars_tokens() {
         folder.set(variable, "x");
     }
     let stores = folder.load_clean().secret_stores;
-    assert_eq!(stores[1].all().get("KEY"), Some(&entries(&[("KEY", "x")])));
+    assert_eq!(all(&stores[1]).get("KEY"), Some(&entries(&[("KEY", "x")])));
     for (store, name) in [(0, "APP_API_TOKEN"), (0, "dapr_api_token"), (1, "API_TOKEN"), (1, "UNSET")] {
-        assert_eq!(stores[store].get(name), Ok(entries(&[(name, "")])));
-        assert!(!stores[store].all().contains_key(name));
+        assert_eq!(get(&stores[store], name), Ok(entries(&[(name, "")])));
+        assert!(!all(&stores[store]).contains_key(name));
     }
 }
 

@@ -3,6 +3,7 @@
 mod flags;
 mod job;
 mod listeners;
+mod reading;
 mod reload;
 mod settings;
 mod start;
@@ -69,8 +70,11 @@ async fn serve(flags: Flags) -> Result<()> {
     let (sources, identity) = (flags.sources(), flags.identity());
     let namespace = identity.namespace.clone().unwrap_or_default();
     let reloader = Reloader::new(&sources);
-    let mut loader = drivers::loader(sources, identity);
-    let resources = Arc::new(loader.load());
+    let (resources, loader) = tokio::select! {
+        read = reading::first_reading(|| drivers::loader(sources.clone(), identity.clone())) => read,
+        () = signals.next() => return Ok(()),
+    };
+    let resources = Arc::new(resources);
     if resources.severity() == Some(Severity::Fatal) {
         resources.diagnostics.iter().for_each(log_diagnostic);
         bail!("the sidecar cannot start with these resources; `pillion check` lists the same problems");

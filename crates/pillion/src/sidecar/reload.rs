@@ -49,9 +49,8 @@ impl Reloader {
                 () = self.change(watching) => {}
             }
             self.seen = self.look().await;
-            let reading = spawn_blocking(move || (loader.load(), loader));
             let resources;
-            (resources, loader) = reading.await.expect("reading resources does not panic");
+            (resources, loader) = super::reading::read(loader).await;
             state.set_resources(Arc::new(resources)).await;
         }
     }
