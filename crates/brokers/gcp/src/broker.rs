@@ -67,6 +67,22 @@ impl GcpBroker {
         Ok(Found { main: layout.main.ensure(&self.channel).await, sides })
     }
 
+    async fn join(&self, group: &Group, queue: Queue, cleans_up: bool) -> Result<Arc<dyn Consumer>, BrokerError> {
+        let layout = Layout::of(group, &self.settings)?;
+        let Found { main, sides: mut found } = self.ensure(&layout).await?;
+        // The subscriber's role may pull from a subscription that it may not look at.
+        found.extend(unless(Code::PermissionDenied, main)?);
+        let source = |entity: &Entity| {
+            let actual = found.iter().find(|actual| actual.name == entity.name());
+            let seconds = actual.and_then(|actual| actual.ack_deadline_seconds.try_into().ok());
+            Source { entity: entity.clone(), ack_deadline: seconds.map(Duration::from_secs) }
+        };
+        let sources = entities_of(&layout, queue).into_iter().map(source).collect();
+        // Google allows 100 calls at once on a connection, and pulls wait, so each consumer has its own.
+        let intake = Intake::start(self.channel.twin(), self.settings.clone(), sources);
+        Ok(Arc::new(GcpConsumer { intake, parking: self.parking.clone(), layout, cleans_up }))
+    }
+
     /// The count of unfinished messages, and its time.
     async fn sample(&self, monitoring: &Monitoring, queue: &Entity) -> Result<(u64, SystemTime), BrokerError> {
         let id = names::id_in(queue.name());
@@ -118,19 +134,11 @@ impl Broker for GcpBroker {
     }
 
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
-        let layout = Layout::of(group, &self.settings)?;
-        let Found { main, sides: mut found } = self.ensure(&layout).await?;
-        // The subscriber's role may pull from a subscription that it may not look at.
-        found.extend(unless(Code::PermissionDenied, main)?);
-        let source = |entity: &Entity| {
-            let actual = found.iter().find(|actual| actual.name == entity.name());
-            let seconds = actual.and_then(|actual| actual.ack_deadline_seconds.try_into().ok());
-            Source { entity: entity.clone(), ack_deadline: seconds.map(Duration::from_secs) }
-        };
-        let sources = entities_of(&layout, queue).into_iter().map(source).collect();
-        // Google allows 100 calls at once on a connection, and pulls wait, so each consumer has its own.
-        let intake = Intake::start(self.channel.twin(), self.settings.clone(), sources);
-        Ok(Arc::new(GcpConsumer { intake, parking: self.parking.clone(), layout }))
+        self.join(group, queue, group.per_process && self.settings.manages_entities).await
+    }
+
+    async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
+        self.join(group, queue, false).await
     }
 
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {

@@ -21,6 +21,8 @@ pub struct GcpConsumer {
     pub intake: Arc<Intake>,
     pub parking: Arc<Parking>,
     pub layout: Arc<Layout>,
+    /// Its dead queue goes with it.
+    pub cleans_up: bool,
 }
 
 #[async_trait]
@@ -64,7 +66,7 @@ impl Consumer for GcpConsumer {
     /// A per-process subscription itself is left to expire, as a reload may have started its next consumer.
     async fn close(&self) {
         self.intake.close().await;
-        if self.layout.per_process && self.intake.settings.manages_entities {
+        if self.cleans_up {
             let _or_it_expires = timeout(CLEANING_UP, self.parking.remove(&self.layout.dead)).await;
         }
     }

@@ -31,7 +31,7 @@ pub struct Layout {
     pub dead: Entity,
     /// A per-process group has none.
     pub replay: Option<Entity>,
-    pub per_process: bool,
+    per_process: bool,
 }
 
 impl Layout {
