@@ -24,7 +24,14 @@ conformance_suite!(|needs| {
     Subject { driver: &DESCRIPTOR, broker: TestBroker::on(pubsub), binary: BINARY }
 });
 
-mixed_fleet_suite!(gcp::broker().await);
+/// No swap starts from daprd: the emulator goes on leasing messages to its cancelled streams, for ever.
+mod mixed_fleet {
+    use super::*;
+
+    mixed_fleet_suite!(@daprd_first Daprd, Pillion, gcp::broker().await,
+        each_receives_what_both_publish, they_share_one_group);
+    mixed_fleet_suite!(@pillion_first Pillion, Daprd, gcp::broker().await);
+}
 
 async fn emulated(options: &[(&str, &str)]) -> Option<TestBroker> {
     let broker = TestBroker::on(PubSub::emulated().await?);
