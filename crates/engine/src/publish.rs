@@ -16,6 +16,8 @@ use crate::timing;
 
 /// How long a publish waits for a broker, unless the user wrote a timeout.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The time that the last try within that limit is left with.
+const LAST_TRY: Duration = Duration::from_millis(250);
 
 /// One payload that an app publishes.
 pub struct Publication<'a> {
@@ -187,8 +189,8 @@ impl Publisher<'_> {
     /// `None` if the message is not to be tried again.
     fn pause_after(&self, error: &BrokerError, tries: u32, time_left: Duration) -> Option<Duration> {
         let Some(retry) = &self.component.spec.outbound.retry else {
-            return Some(Backoff::RECONNECT.after(tries))
-                .filter(|pause| error.is_transient() && *pause * 2 < time_left);
+            let pause = Backoff::RECONNECT.after(tries).min(time_left.saturating_sub(LAST_TRY));
+            return Some(pause).filter(|pause| error.is_transient() && !pause.is_zero());
         };
         let matches = match error.kind {
             ErrorKind::Unavailable => true,

@@ -28,7 +28,7 @@ async fn a_publish_rides_out_a_short_outage() {
 async fn a_publish_fails_within_ten_seconds() {
     let rig = Rig::with(spec("jobs", &[])).await;
     rig.faults.lock().publish_error = Some(BrokerError::unavailable("down"));
-    assert!((7.0..=10.0).contains(&fails_after(&rig).await));
+    assert!((9.5..=10.0).contains(&fails_after(&rig).await));
     rig.faults.lock().publish_error = Some(BrokerError::rejected("too large"));
     assert_eq!(fails_after(&rig).await, 0.0);
     rig.faults.lock().publish_hangs = true;

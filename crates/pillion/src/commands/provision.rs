@@ -16,7 +16,8 @@ use super::{Peer, exit_code};
   pillion provision -f dapr.yaml
   pillion provision --resources-path components --app-id worker --pubsub jobs --topic requested")]
 pub struct ProvisionArgs {
-    /// Make anew, with its messages, a queue that differs from the files. Stop its consumers first
+    /// Make anew, with its messages, a queue that differs from the files. Stop its consumers first, but those of
+    /// an auto-delete queue only when this says so
     #[arg(long)]
     recreate: bool,
     /// Make it what daprd will declare
