@@ -12,7 +12,7 @@ use pillion_testkit::{Proxy, RedisServer, TestBroker};
 
 use self::run::campaign;
 
-#[cfg(any(feature = "kafka", feature = "jetstream"))]
+#[cfg(any(feature = "kafka", feature = "jetstream", feature = "eventhubs", feature = "gcp"))]
 const NEEDS: pillion_testkit::Needs = pillion_testkit::Needs { restarts: true, drops: true, partitions: true };
 const FULL_ROUNDS: usize = 2;
 
@@ -102,6 +102,24 @@ async fn jetstream() -> Arena {
     Arena { expert, ..Arena::new(broker, &pillion_jetstream::DESCRIPTOR) }
 }
 
+#[cfg(feature = "servicebus")]
+async fn servicebus() -> Arena {
+    let broker = pillion_testkit::azure::ServiceBus::topics_made_beforehand(&["worker"]).await;
+    Arena { expert: &[("maxActiveMessages", "16")], ..Arena::new(broker, &pillion_servicebus::TOPICS) }
+}
+
+#[cfg(feature = "eventhubs")]
+async fn eventhubs() -> Arena {
+    let broker = TestBroker::on(pillion_testkit::azure::EventHubs::for_case(NEEDS).await);
+    Arena { expert: &[("enableInOrderMessageDelivery", "true")], ..Arena::new(broker, &pillion_eventhubs::DESCRIPTOR) }
+}
+
+#[cfg(feature = "gcp")]
+async fn gcp() -> Arena {
+    let broker = TestBroker::on(pillion_testkit::gcp::PubSub::for_case(NEEDS).await.expect("Google's emulator"));
+    Arena { expert: &[("maxOutstandingMessages", "16")], ..Arena::new(broker, &pillion_gcp::DESCRIPTOR) }
+}
+
 macro_rules! campaigns {
     ($(#[$all:meta])* $name:ident: $arena:ident, $rounds:expr; $($(#[$each:meta])* $test:ident: $contender:ident),+) => {
         $(#[$all])*
@@ -142,4 +160,16 @@ campaigns!(
 campaigns!(
     #[cfg(feature = "jetstream")]
     jetstream
+);
+campaigns!(
+    #[cfg(feature = "servicebus")]
+    servicebus
+);
+campaigns!(
+    #[cfg(feature = "eventhubs")]
+    eventhubs
+);
+campaigns!(
+    #[cfg(feature = "gcp")]
+    gcp
 );
