@@ -116,7 +116,7 @@ impl Backend for Kafka {
     }
 
     fn go_down(&mut self) {
-        assert!(self.server.doors.is_none(), "other tests use this server");
+        assert!(self.prefix.is_empty(), "other tests use this server");
         self.server.process().kill();
     }
 

@@ -17,6 +17,9 @@ use crate::event::Event;
 use crate::hub::STOLEN;
 use crate::site::Site;
 
+/// A feed, and the task that fills it.
+type Running = (Arc<Feed>, AbortOnDropHandle<()>);
+
 /// For each partition, as daprd.
 const MOST_AHEAD: usize = 300;
 /// For all partitions together.
@@ -28,7 +31,7 @@ pub struct Feeds {
     site: Site,
     holdings: Arc<Holdings>,
     checkpoints: Checkpoints,
-    running: Mutex<HashMap<u32, (Arc<Feed>, AbortOnDropHandle<()>)>>,
+    running: Mutex<HashMap<u32, Running>>,
     /// Another reader has taken a partition's link.
     pub evicted: Arc<Notify>,
 }

@@ -3,7 +3,7 @@
 //! A letter leaves its shelf only after the broker has confirmed its copy. So a replay that is killed loses nothing,
 //! and the next one repeats at most one batch.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -16,6 +16,7 @@ use super::{Shelf, Store};
 use crate::status::unfinished;
 use crate::{Name, Target};
 
+const STALE: Duration = Duration::from_secs(5);
 const BATCH: u64 = 64;
 /// How long a fetch waits before the shelf is counted again.
 const FETCH_WAIT: Duration = Duration::from_secs(1);
@@ -79,14 +80,19 @@ struct Stock {
 }
 
 impl Store<'_> {
-    async fn count(&self) -> Result<u64, BrokerError> {
-        self.broker.backlog(&self.group, self.queue).await.map(unfinished)
+    /// `None` where the broker's count is too old to go by.
+    async fn count(&self) -> Result<Option<u64>, BrokerError> {
+        let asked = SystemTime::now();
+        let backlog = self.broker.backlog(&self.group, self.queue).await?;
+        Ok((backlog.as_of + STALE > asked).then(|| unfinished(backlog)))
     }
 
     async fn take_stock(&self) -> Result<Stock, BrokerError> {
         let mut stock = Stock::default();
-        if self.shelf == Shelf::Parked {
-            return Ok(Stock { own: self.count().await?, ..stock });
+        if self.shelf == Shelf::Parked
+            && let Some(own) = self.count().await?
+        {
+            return Ok(Stock { own, ..stock });
         }
         let tally = |Peeked { message, .. }| {
             if self.owns(&message) {
@@ -124,7 +130,7 @@ impl Replay<'_> {
                 return Err(interrupted());
             }
             let batch = self.fetch((left + self.stock.others).min(BATCH)).await?;
-            if batch.is_empty() && self.store.count().await? == 0 {
+            if batch.is_empty() && self.store.count().await? == Some(0) {
                 break;
             }
             if may_pass == 0 || batch.is_empty() && last_batch.elapsed() > patience {

@@ -10,6 +10,8 @@ use serde_json::Value;
 const UNRECORDED: f64 = 1.0;
 /// The same without a key. A partition's position cannot pass an older job, and the longest takes 8 s.
 const UNACKNOWLEDGED: f64 = 10.0;
+/// How long after its fault a broker may still be delivering again what it had forgotten.
+const AFTERMATH: f64 = 25.0;
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -42,6 +44,8 @@ pub struct History {
 #[derive(Debug, Default)]
 pub struct Verdict {
     pub lost: Vec<u64>,
+    /// Calls for a job that had one already, unless the app had failed that.
+    pub repeated: usize,
     /// Calls that repeat one which nothing had failed, cut short or frozen.
     pub wasted: Vec<(Call, Call)>,
     /// The longest from a sidecar's kill until one of its running jobs started again.
@@ -79,6 +83,7 @@ impl History {
         let mut verdict = Verdict { lost: lost.copied().collect(), ..Verdict::default() };
         for calls in by_job.values() {
             for (index, repeat) in calls.iter().enumerate().skip(1) {
+                verdict.repeated += usize::from(!matches!(calls[index - 1].answer, Some((_, false))));
                 let needless = calls[..index]
                     .iter()
                     .find(|earlier| !self.may_be_repeated(earlier))
@@ -93,7 +98,7 @@ impl History {
 
     fn killed_in_mid_call(&self, call: &Call) -> Option<f64> {
         let kill = self.blows.iter().find(|(blow, _)| *blow == Blow::SidecarKilled(call.replica))?.1.start;
-        call.answer.is_none_or(|(answered, _)| answered > kill).then_some(kill)
+        call.answer.is_some_and(|(answered, _)| answered > kill).then_some(kill)
     }
 
     fn may_be_repeated(&self, call: &Call) -> bool {
@@ -109,13 +114,14 @@ impl History {
             || !self.keyed && self.struck(Blow::Broker, undoable)
     }
 
-    /// Without a key, a publish that the broker took twice makes two messages, and a sidecar that thaws cannot know
-    /// that what it holds has been handled meanwhile.
+    /// Without a key, a publish that the broker took twice makes two messages, a broker that crashed may have
+    /// forgotten what was finished, and a sidecar that thaws cannot know what has been handled meanwhile.
     fn is_excused(&self, repeat: &Call) -> bool {
         let publishing = self.published.get(&repeat.job).cloned().unwrap_or(0.0..f64::MAX);
         !self.keyed
             && (self.struck(Blow::Broker, publishing)
-                || self.struck(Blow::SidecarFrozen(repeat.replica), repeat.start - UNRECORDED..repeat.start))
+                || self.struck(Blow::Broker, repeat.start - AFTERMATH..repeat.start)
+                || self.struck(Blow::SidecarFrozen(repeat.replica), repeat.start - UNACKNOWLEDGED..repeat.start))
     }
 
     fn struck(&self, wanted: Blow, during: Range<f64>) -> bool {

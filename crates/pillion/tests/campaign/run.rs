@@ -84,8 +84,9 @@ pub async fn campaign(mut arena: Arena, contender: Contender, rounds: usize) {
         (fleet.arena.broker.component_type(), history.published.len(), fleet.arena.recovery().as_secs_f64());
     let recovery = verdict.recovery.map_or("none running".into(), |seconds| format!("{seconds:.1} s"));
     println!(
-        "| `{kind}` | {contender:?} | {jobs} | {} | {} | {recovery} | {declared} s |",
+        "| `{kind}` | {contender:?} | {jobs} | {} | {} | {} | {recovery} | {declared} s |",
         verdict.lost.len(),
+        verdict.repeated,
         verdict.wasted.len()
     );
     if matches!(contender, Contender::Pillion | Contender::PillionWithKey) {

@@ -48,6 +48,8 @@ struct Member {
     bell: Arc<Notify>,
     /// Held while a channel or a consumer is being opened.
     opening: tokio::sync::Mutex<()>,
+    /// Read while a message is being replaced by its copy. Leaving then would keep both.
+    refreshing: tokio::sync::RwLock<()>,
 }
 
 struct State {
@@ -88,7 +90,8 @@ impl RabbitConsumer {
             findings: Vec::new(),
         });
         let (name, bell, opening) = (layout.name_of(queue), Arc::default(), Default::default());
-        let member = Arc::new(Member { host, layout, queue, name, state, bell, opening });
+        let member =
+            Arc::new(Member { host, layout, queue, name, state, bell, opening, refreshing: Default::default() });
         member.ensure_holder().await?;
         Ok(Self { upkeep: AbortOnDropHandle::new(tokio::spawn(member.clone().keep_up())), member })
     }
@@ -175,6 +178,7 @@ impl Consumer for RabbitConsumer {
     }
 
     async fn close(&self) {
+        let _no_more_copies = timeout(CLOSE_TIMEOUT, self.member.refreshing.write()).await;
         self.upkeep.abort();
         let _the_broker_sees_to_the_rest = timeout(CLOSE_TIMEOUT, self.member.leave()).await;
     }

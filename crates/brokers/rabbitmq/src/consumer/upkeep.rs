@@ -73,6 +73,7 @@ impl Member {
     }
 
     async fn refresh(self: Arc<Self>, receipt: Receipt) {
+        let _refreshing = self.refreshing.read().await;
         let Some(failures) = self.state.lock().holdings.held.get(&receipt).map(|held| held.failures) else { return };
         let Err(error) = self.republish(Loan { receipt, failures }).await else { return };
         tracing::warn!("a message is near its queue's delivery limit, and cannot be published afresh: {error}");
