@@ -18,6 +18,8 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 const BETWEEN_FAULTS: Duration = Duration::from_secs(3);
 /// A job counts as lost once no call has come for this long. daprd takes over Redis entries after 75 s.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(90);
+/// Ends a campaign whose calls never stop coming.
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// Nine in ten are quick, one in a hundred takes 3 to 8 s, and one in twenty fails its first call.
 fn job(id: u64, rng: &mut Rng) -> Value {
@@ -67,7 +69,7 @@ pub async fn campaign(mut arena: Arena, contender: Contender, rounds: usize) {
     tokio::join!(join_all((0..PUBLISHERS).map(publish)), strike);
 
     let mut history = History { published: published.take(), calls: Vec::new(), blows: fleet.blows.clone(), keyed };
-    let mut last_call = Instant::now();
+    let (load_ended, mut last_call) = (Instant::now(), Instant::now());
     let verdict = loop {
         sleep(Duration::from_secs(1)).await;
         if std::mem::replace(&mut history.calls, fleet.calls()).len() < history.calls.len() {
@@ -75,7 +77,8 @@ pub async fn campaign(mut arena: Arena, contender: Contender, rounds: usize) {
         }
         // A repeat may come as late as a lease lapses.
         let verdict = history.check();
-        if last_call.elapsed() > if verdict.lost.is_empty() { fleet.arena.recovery() } else { GIVE_UP_AFTER } {
+        let quiet = if verdict.lost.is_empty() { fleet.arena.recovery() } else { GIVE_UP_AFTER };
+        if last_call.elapsed() > quiet || load_ended.elapsed() > LONGEST_WAIT {
             break verdict;
         }
     };
