@@ -175,6 +175,17 @@ pub trait Broker: Send + Sync {
     /// counts what the group would be given.
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError>;
 
+    /// How often an autoscaler may ask for the [`Self::backlog`] without burdening the broker or a quota.
+    fn count_every(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    /// The most replicas that the group's messages can keep busy, where partitions or sessions bound
+    /// that. It is at least 1 while any message is unfinished. Like [`Self::backlog`], it creates nothing.
+    async fn usable_replicas(&self, _group: &Group) -> Result<Option<u64>, BrokerError> {
+        Ok(None)
+    }
+
     /// Up to `limit` unfinished messages after the one with the id `after`, in the broker's order.
     /// Takes nothing, creates nothing and spends no attempt. An empty page is the end.
     async fn peek(

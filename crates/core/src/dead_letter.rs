@@ -27,6 +27,8 @@ pub enum DeadReason {
     Expired,
     /// No routing rule matched.
     Unmatched,
+    /// An operator cancelled its call.
+    Cancelled,
 }
 
 impl DeadReason {
@@ -41,6 +43,7 @@ impl DeadReason {
             Self::Dropped => "dropped",
             Self::Expired => "expired",
             Self::Unmatched => "unmatched",
+            Self::Cancelled => "cancelled",
         }
     }
 }

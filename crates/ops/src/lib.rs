@@ -11,6 +11,7 @@ mod project;
 mod promises;
 mod provision;
 mod select;
+mod signal;
 mod status;
 mod target;
 
@@ -21,5 +22,6 @@ pub use project::{Inputs, Project};
 pub use promises::Verdict;
 pub use provision::{Existing, Provisioned, provision};
 pub use select::{Selection, SelectionError};
+pub use signal::Signal;
 pub use status::{Counts, Status, status};
 pub use target::{Name, Target};

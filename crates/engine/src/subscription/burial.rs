@@ -75,6 +75,7 @@ fn remedy(reason: DeadReason) -> &'static str {
         DeadReason::Undecodable => " (for producers that send no JSON, set rawPayload on the subscription)",
         DeadReason::RuleFailed => " (guard fields that may be missing with has())",
         DeadReason::NoKey => " (every message must have what idempotencyKey reads)",
+        DeadReason::Cancelled => " (the app may still be at work on it)",
         DeadReason::Failed | DeadReason::Dropped | DeadReason::Expired | DeadReason::Unmatched => "",
     }
 }
