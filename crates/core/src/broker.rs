@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use crate::{BrokerError, Ledger, Message, Metadata, Pauses, Profile};
+use crate::{BrokerError, Ledger, Message, Metadata, Pauses, Profile, random_id};
 
 /// A subscription as the broker knows it: the replicas that share one copy of a topic's messages.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,6 +27,14 @@ pub struct Group {
     pub per_process: bool,
     /// The subscription's own metadata, for brokers that read keys of it.
     pub metadata: Metadata,
+}
+
+impl Group {
+    /// A group that nobody else is in, for [`Broker::tail`].
+    pub fn onlooker(topic: &str) -> Self {
+        let consumer_id = format!("pillion-tail-{}", random_id().simple());
+        Self { topic: topic.into(), consumer_id, per_process: true, metadata: Metadata::default() }
+    }
 }
 
 /// Which of a group's messages are meant.
@@ -166,6 +174,13 @@ pub trait Broker: Send + Sync {
     /// As [`Self::consume`], for a command that takes some messages and leaves. Its leaving must delete nothing.
     async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
         self.consume(group, queue).await
+    }
+
+    /// A copy of what is published to the topic from now on. It takes nothing from any subscriber, whatever the
+    /// options name, and leaves nothing behind for long. Where that cannot be, the error says why.
+    /// The caller fetches, finishes and closes.
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        self.consume(&Group::onlooker(topic), Queue::Live).await
     }
 
     /// Durably adds a message to this group's [`Queue::Live`] and to no other group's.
