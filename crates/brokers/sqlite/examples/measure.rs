@@ -48,6 +48,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     println!("with a million waiting and 100,000 dead:");
     time("backlog", subscriber.backlog(&group, Queue::Live)).await?;
+    time("backlog of the dead", subscriber.backlog(&group, Queue::Dead)).await?;
+    time("peek at 100 waiting", subscriber.peek(&group, Queue::Live, Some("1000000"), 100)).await?;
     time("peek at 100 dead", subscriber.peek(&group, Queue::Dead, None, 100)).await?;
     time("fetch 100", consumer.fetch(Credit::of(100), &CancellationToken::new())).await?;
     Ok(())

@@ -1,7 +1,7 @@
 //! The broker's calls, each a job for the worker.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use pillion_core::{Backlog, Broker, BrokerError, Consumer, Group, Ledger, Message, Peeked, Profile, Queue, Stored};
@@ -70,6 +70,11 @@ impl Broker for SqliteBroker {
         let group = group.clone();
         let (waiting, running) = self.worker.call(Access::Read, move |store| store.backlog(&group, queue)).await?;
         Ok(Backlog { waiting, running: Some(running), as_of: SystemTime::now() })
+    }
+
+    /// A count reads the queue's stored size and the index of held messages, and takes no lock.
+    fn count_every(&self) -> Duration {
+        Duration::from_millis(25)
     }
 
     async fn peek(

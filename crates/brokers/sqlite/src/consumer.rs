@@ -106,7 +106,9 @@ impl Consumer for SqliteConsumer {
         self.bell.notify_waiters();
         let left = self.call(Access::Write, |store, member| {
             store.hand_back_all(member)?;
-            store.leave(member)
+            store.leave(member)?;
+            // This may be the file's last process, with no upkeep to follow.
+            if member.group.per_process { store.clear_some_waste() } else { Ok(()) }
         });
         if let Err(error) = left.await {
             tracing::warn!("unsettled messages will come back only when their leases lapse: {error}");

@@ -214,6 +214,25 @@ async fn a_per_process_group_goes_with_its_consumer_or_its_process() {
 }
 
 #[tokio::test]
+async fn a_tail_takes_nothing_and_is_gone_when_it_has_closed() {
+    let (_folder, path) = new_path();
+    let (broker, jobs) = (open(&path), group("jobs", "app"));
+    broker.provision(&jobs).await.unwrap();
+    publish(&broker, "jobs", "before").await;
+    let tail = open(&path).tail("jobs").await.unwrap();
+    publish(&broker, "jobs", "seen").await;
+    let seen = fetch(&tail).await;
+    assert_eq!(Vec::from_iter(seen.iter().map(|delivery| &delivery.message.body)), ["seen"]);
+    tail.finish(&[seen[0].loan.receipt]).await.unwrap();
+    publish(&broker, "jobs", "unread").await;
+
+    tail.close().await;
+    assert_eq!(waiting(&broker, &jobs).await, 3);
+    assert_eq!(count(&path, "count(*) FROM queues WHERE consumer_id != 'app'"), 0);
+    assert_eq!(count(&path, "sum(copies) + (SELECT count(*) FROM consumers) FROM messages"), 3);
+}
+
+#[tokio::test]
 async fn a_deleted_database_is_made_anew_and_old_receipts_end_nothing_in_it() {
     let (folder, _) = new_path();
     let path = folder.path().join("state/broker.db");
