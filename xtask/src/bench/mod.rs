@@ -10,6 +10,7 @@ mod publisher;
 mod report;
 mod scenario;
 mod server;
+mod shapes;
 mod trial;
 
 use std::path::PathBuf;
@@ -20,7 +21,7 @@ use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
 use report::{Outcome, Report};
-use scenario::{Broker, SCENARIOS, Scenario};
+use scenario::{Broker, SCENARIOS, Scenario, Shape};
 use server::Server;
 use trial::{ExitedAtStart, Limits};
 
@@ -29,13 +30,13 @@ pub struct Args {
     /// A binary to measure. Repeat it to compare; ratios are against the first
     #[arg(long = "sidecar", value_name = "NAME=PATH", required = true, value_parser = parse_sidecar)]
     sidecars: Vec<Sidecar>,
-    /// Scenarios to run, separated by commas [default: all]
+    /// Scenarios to run, separated by commas [default: all but soak]
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|it| it.name)))]
     only: Vec<String>,
     /// The longest that one run publishes for
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..=600))]
     seconds: u64,
-    /// The most messages in one run
+    /// The most messages in one run; all of them for backlog, and ten times as many for soak
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1000..))]
     messages: u32,
     /// Runs of each sidecar in each scenario
@@ -61,7 +62,11 @@ fn parse_sidecar(text: &str) -> Result<Sidecar, String> {
 pub fn run(args: &Args) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from /proc, so it needs Linux");
     let mut report = Report::default();
-    for scenario in SCENARIOS.iter().filter(|it| args.only.is_empty() || args.only.iter().any(|name| name == it.name)) {
+    let is_chosen = |scenario: &&Scenario| match &args.only[..] {
+        [] => scenario.shape != Shape::Soak,
+        names => names.iter().any(|name| name == scenario.name),
+    };
+    for scenario in SCENARIOS.iter().filter(is_chosen) {
         let names = args.sidecars.iter().map(|sidecar| sidecar.name.clone());
         report.add(scenario.name, names.zip(compare(args, scenario)?));
     }
@@ -87,7 +92,8 @@ fn compare(args: &Args, scenario: &'static Scenario) -> Result<Vec<Outcome>> {
                     Some(server) => server,
                     None => Server::start(scenario.broker).await,
                 };
-                let (mut server, topic) = server.prepare(&format!("{}-{trials}", scenario.topic)).await;
+                let (mut server, topic) =
+                    server.prepare(&format!("{}-{trials}", scenario.topic), scenario.topics).await;
                 let scenario = Box::leak(Box::new(Scenario { topic: topic.leak(), ..*scenario }));
                 let figures = trial::run(&sidecar.path, scenario, &mut server, limits).await;
                 shared_server = server.is_slow_to_start().then_some(server);

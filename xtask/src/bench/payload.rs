@@ -8,12 +8,14 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use memchr::memmem::Finder;
 
+use super::scenario::{APP_ID, PUBSUB};
+
 /// Sent until the first delivery. Any number of them may be lost or arrive.
 pub const PROBE: &[u8] = br#"{"kind":"bench","probe":true}"#;
 
 const START: &[u8] = br#"{"job":""#;
 const END: &[u8] = br#""}"#;
-const DIGITS: usize = 10;
+pub const DIGITS: usize = 10;
 
 pub struct Payloads {
     /// Everything between the two numbers.
@@ -35,6 +37,15 @@ impl Payloads {
         for part in [START, &digits, &self.middle, &digits, END] {
             out.extend_from_slice(part);
         }
+    }
+
+    /// A payload in its envelope, cut where its number goes.
+    pub fn envelope_parts(&self, topic: &str) -> [String; 3] {
+        let text = String::from_utf8_lossy;
+        let attributes = format!(
+            r#""datacontenttype":"application/json","id":"5929aaac-a5e2-4ca1-859c-edfe73f11565","pubsubname":"{PUBSUB}","source":"{APP_ID}","specversion":"1.0","time":"2025-01-01T00:00:00Z","topic":"{topic}","traceid":"","traceparent":"","tracestate":"","type":"com.dapr.event.sent""#
+        );
+        [format!(r#"{{"data":{}"#, text(START)), text(&self.middle).into(), format!("{},{attributes}}}", text(END))]
     }
 
     /// The number of the next payload in `body`, and what follows that payload.

@@ -30,11 +30,25 @@ impl Process {
         cpu_time(self.0.id())
     }
 
-    pub fn peak_memory_mb(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(kilobytes.context("the process has ended")?.trim().parse::<f64>()? / 1024.0)
+    /// To the nanosecond, but only of the threads that still run.
+    pub fn exact_cpu_time(&self) -> Result<Duration> {
+        let of_thread = |thread: std::io::Result<fs::DirEntry>| {
+            let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
+            Ok(Duration::from_nanos(statistics.split(' ').next().unwrap_or_default().parse()?))
+        };
+        fs::read_dir(format!("/proc/{}/task", self.id()))?.map(of_thread).sum()
     }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+/// `field` is `VmRSS` for the resident memory, or `VmHWM` for its peak.
+pub fn memory_mb(pid: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+    Ok(kilobytes.context("the process has ended")?.trim().parse::<f64>()? / 1024.0)
 }
 
 impl Drop for Process {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use pillion_proto::runtime::{BulkPublishRequest, BulkPublishRequestEntry, BulkPublishResponse, PublishEventRequest};
@@ -39,16 +40,18 @@ impl Api {
         }
         let token =
             if scenario.feature == Feature::Tokens { format!("dapr-api-token: {TOKEN}\r\n") } else { String::new() };
-        let head =
-            format!("/{PUBSUB}/{topic} HTTP/1.1\r\nhost: localhost\r\n{token}content-type: {JSON}\r\ncontent-length: ");
+        let head = |topic| {
+            format!("/{PUBSUB}/{topic} HTTP/1.1\r\nhost: localhost\r\n{token}content-type: {JSON}\r\ncontent-length: ")
+        };
+        let heads: Arc<[String]> = scenario.topic_names().map(head).collect();
         let mut publishers = Vec::new();
         for _ in 0..count {
             let socket: Box<dyn Socket> = match scenario.feature {
                 Feature::UnixSocket => Box::new(UnixStream::connect(&self.http_socket).await?),
                 _ => Box::new(connect(self.http_port).await?),
             };
-            let (connection, head) = (Connection::new(socket), head.clone());
-            publishers.push(Publisher::Http(Http { connection, head, body: Vec::new(), request: Vec::new() }));
+            let (connection, heads) = (Connection::new(socket), heads.clone());
+            publishers.push(Publisher::Http(Http { connection, heads, body: Vec::new(), request: Vec::new() }));
         }
         Ok(publishers)
     }
@@ -68,13 +71,15 @@ pub enum Publisher {
 
 impl Publisher {
     pub async fn probe(&mut self) -> Result<()> {
-        self.publish_one(|body| body.extend(PROBE)).await
+        self.publish_one(0, |body| body.extend(PROBE)).await
     }
 
     /// More than one number makes it a bulk publish.
     pub async fn publish(&mut self, payloads: &Payloads, numbers: Range<usize>) -> Result<()> {
         match self {
-            _ if numbers.len() == 1 => self.publish_one(|body| payloads.write(numbers.start, body)).await,
+            _ if numbers.len() == 1 => {
+                self.publish_one(numbers.start, |body| payloads.write(numbers.start, body)).await
+            }
             Self::Http(http) => {
                 for number in numbers.clone() {
                     let before = if number == numbers.start { '[' } else { ',' };
@@ -83,7 +88,7 @@ impl Publisher {
                     http.body.push(b'}');
                 }
                 http.body.push(b']');
-                http.post("/v1.0/publish/bulk").await
+                http.post("/v1.0/publish/bulk", 0).await
             }
             Self::Grpc(channel, topic) => {
                 let entries = numbers.map(|number| {
@@ -102,11 +107,11 @@ impl Publisher {
         }
     }
 
-    async fn publish_one(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    async fn publish_one(&mut self, number: usize, write: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         match self {
             Self::Http(http) => {
                 write(&mut http.body);
-                http.post("/v1.0/publish").await
+                http.post("/v1.0/publish", number).await
             }
             Self::Grpc(channel, topic) => {
                 let mut data = Vec::new();
@@ -126,17 +131,17 @@ impl Publisher {
 
 pub struct Http {
     connection: Connection,
-    /// From the component's name in the path to the value of `content-length`.
-    head: String,
+    /// For each topic, from the component's name in the path to the value of `content-length`.
+    heads: Arc<[String]>,
     body: Vec<u8>,
     request: Vec<u8>,
 }
 
 impl Http {
-    /// Sends `body`, and empties it.
-    async fn post(&mut self, api: &str) -> Result<()> {
+    /// Sends `body` to the topic whose turn it is at this number, and empties it.
+    async fn post(&mut self, api: &str, number: usize) -> Result<()> {
         self.request.clear();
-        write!(self.request, "POST {api}{}{}\r\n\r\n", self.head, self.body.len())?;
+        write!(self.request, "POST {api}{}{}\r\n\r\n", self.heads[number % self.heads.len()], self.body.len())?;
         self.request.append(&mut self.body);
         self.connection.send(&self.request).await?;
         let (status, body) = self.connection.response().await?;

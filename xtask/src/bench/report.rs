@@ -12,7 +12,10 @@ pub enum Measure {
     SidecarCpuUs,
     P50Ms,
     P99Ms,
+    IdleCpuPercent,
     PeakMemoryMb,
+    FirstTenthMb,
+    LastTenthMb,
     FirstDeliveryMs,
     SpansPerMessage,
     LoadCpuUs,
@@ -26,7 +29,10 @@ impl Measure {
             Self::SidecarCpuUs => "CPU µs",
             Self::P50Ms => "p50 ms",
             Self::P99Ms => "p99 ms",
+            Self::IdleCpuPercent => "Idle CPU %",
             Self::PeakMemoryMb => "Peak MB",
+            Self::FirstTenthMb => "First tenth MB",
+            Self::LastTenthMb => "Last tenth MB",
             Self::FirstDeliveryMs => "First delivery ms",
             Self::SpansPerMessage => "Spans",
             Self::LoadCpuUs => "Load CPU µs",
@@ -48,16 +54,18 @@ impl Measure {
 type Values = BTreeMap<Measure, f64>;
 
 /// One run.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Figures {
     pub messages: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resident_mb_by_tenth: Vec<f64>,
     #[serde(flatten)]
     values: Values,
 }
 
 impl Figures {
     pub fn new(messages: usize) -> Self {
-        Self { messages, values: Values::new() }
+        Self { messages, ..Self::default() }
     }
 
     pub fn set(&mut self, measure: Measure, value: f64) {
@@ -155,8 +163,8 @@ mod tests {
 
     fn measured(runs: &[(f64, f64)]) -> Outcome {
         let figures = |&(rate, cpu): &(f64, f64)| Figures {
-            messages: 1,
             values: [(Measure::MessagesPerSecond, rate), (Measure::SidecarCpuUs, cpu)].into(),
+            ..Figures::new(1)
         };
         Outcome::Measured(runs.iter().map(figures).collect())
     }

@@ -44,6 +44,18 @@ pub enum Feature {
     Resiliency,
     Tokens,
     UnixSocket,
+    Deduplication,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// A few seconds of publishing and delivering.
+    Load,
+    /// Only delivering, of what was there before the start.
+    Backlog,
+    Idle,
+    /// A load of ten million messages.
+    Soak,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +63,9 @@ pub struct Scenario {
     pub name: &'static str,
     /// Each run has its own.
     pub topic: &'static str,
+    /// Each has a subscription, and they get the messages in turn. Only for HTTP publishers.
+    pub topics: usize,
+    pub shape: Shape,
     pub broker: Broker,
     pub protocol: Protocol,
     pub feature: Feature,
@@ -64,6 +79,8 @@ pub struct Scenario {
 const HTTP: Scenario = Scenario {
     name: "http",
     topic: "jobs",
+    topics: 1,
+    shape: Shape::Load,
     broker: Broker::Redis { tuned: true },
     protocol: Protocol::Http,
     feature: Feature::Plain,
@@ -90,6 +107,11 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario { name: "100b", size: 100, ..HTTP },
     Scenario { name: "64kb", size: 64 << 10, ..HTTP },
     Scenario { name: "1mb", size: 1 << 20, ..HTTP },
+    Scenario { name: "deduplication", feature: Feature::Deduplication, ..HTTP },
+    Scenario { name: "1000-topics", topics: 1000, broker: Broker::Redis { tuned: false }, ..HTTP },
+    Scenario { name: "backlog", shape: Shape::Backlog, ..HTTP },
+    Scenario { name: "idle", shape: Shape::Idle, topics: 100, broker: Broker::Redis { tuned: false }, ..HTTP },
+    Scenario { name: "soak", shape: Shape::Soak, ..HTTP },
     Scenario { name: "rabbitmq", broker: Broker::RabbitMq, ..HTTP },
     Scenario { name: "kafka", broker: Broker::Kafka, ..HTTP },
     Scenario { name: "gcp", broker: Broker::Gcp, ..HTTP },
@@ -108,10 +130,15 @@ impl Scenario {
         if self.feature == Feature::Bulk { BULK_SIZE } else { 1 }
     }
 
+    /// The first is [`Self::topic`].
+    pub fn topic_names(&self) -> impl Iterator<Item = String> {
+        (0..self.topics).map(|index| if index == 0 { self.topic.into() } else { format!("{}-{index}", self.topic) })
+    }
+
     pub fn resources(&self, component: String) -> String {
         let mut documents = vec![component];
         if self.protocol != Protocol::Stream {
-            documents.push(self.subscription());
+            documents.extend(self.topic_names().map(|topic| self.subscription(&topic)));
         }
         if self.feature == Feature::Resiliency {
             documents.push(resiliency());
@@ -119,7 +146,7 @@ impl Scenario {
         documents.join("---\n")
     }
 
-    fn subscription(&self) -> String {
+    fn subscription(&self, topic: &str) -> String {
         let delivery = match self.feature {
             Feature::Routing => {
                 let rule = |kind: &str, path: &str| format!("{{match: 'event.data.kind == \"{kind}\"', path: {path}}}");
@@ -129,13 +156,17 @@ impl Scenario {
                 "routes: {{default: {ROUTE}}}, \
                  bulkSubscribe: {{enabled: true, maxMessagesCount: {BULK_SIZE}, maxAwaitDurationMs: 20}}"
             ),
+            // A probe has no number.
+            Feature::Deduplication => format!(
+                "routes: {{default: {ROUTE}}}, \
+                 metadata: {{idempotencyKey: 'has(event.data.job) ? event.data.job : event.id'}}"
+            ),
             // With daprd's default of one checkpoint an event, the run would measure Azurite.
             _ if self.broker == Broker::EventHubs => {
                 format!("routes: {{default: {ROUTE}}}, metadata: {{checkPointFrequencyPerPartition: '300'}}")
             }
             _ => format!("routes: {{default: {ROUTE}}}"),
         };
-        let topic = self.topic;
         document("v2alpha1", "Subscription", topic, &format!("pubsubname: {PUBSUB}, topic: {topic}, {delivery}"))
     }
 
