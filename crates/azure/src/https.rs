@@ -1,7 +1,7 @@
 //! One request, one whole answer.
 
 use std::error::Error;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,20 +13,12 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use pillion_core::{BrokerError, duration};
-use rustls::{ClientConfig, RootCertStore};
+use pillion_tls::{Tls, Trust};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const LARGEST_ANSWER: usize = 32 << 20;
 
-/// Trusts the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-pub(crate) static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().expect("ring has the default versions");
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
-});
+pub(crate) static TLS: Tls = Tls::new(Trust::SYSTEM, None);
 
 type Pool = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -39,7 +31,7 @@ impl Http {
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, BrokerError> {
         let host = request.uri().host().unwrap_or_default().to_owned();
         let exchange = async {
-            let (head, body) = self.pool().request(request.map(Full::new)).await?.into_parts();
+            let (head, body) = self.pool().await?.request(request.map(Full::new)).await?.into_parts();
             let body = Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes();
             Ok::<_, Box<dyn Error + Send + Sync>>(Response::from_parts(head, body))
         };
@@ -51,11 +43,12 @@ impl Http {
         Err(BrokerError::unavailable(format!("cannot reach {host}: {cause}")))
     }
 
-    fn pool(&self) -> &Pool {
-        self.0.get_or_init(|| {
-            let connector = HttpsConnectorBuilder::new().with_tls_config((**TLS).clone()).https_or_http();
+    async fn pool(&self) -> std::io::Result<&Pool> {
+        let tls = TLS.config().await?;
+        Ok(self.0.get_or_init(|| {
+            let connector = HttpsConnectorBuilder::new().with_tls_config((*tls).clone()).https_or_http();
             Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.enable_http1().build())
-        })
+        }))
     }
 }
 

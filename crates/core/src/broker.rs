@@ -7,6 +7,9 @@
 //!
 //! [`Unavailable`]: crate::ErrorKind::Unavailable
 
+mod count_pace;
+mod lookout;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +17,8 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+pub use self::count_pace::CountPace;
+pub use self::lookout::Lookout;
 use crate::{BrokerError, Ledger, Message, Metadata, Pauses, Profile, random_id};
 
 /// A subscription as the broker knows it: the replicas that share one copy of a topic's messages.
@@ -191,12 +196,14 @@ pub trait Broker: Send + Sync {
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError>;
 
     /// How often an autoscaler may ask for the [`Self::backlog`] without burdening the broker or a quota.
+    /// It can be longer for a while after a costly count, so ask before each pause.
     fn count_every(&self) -> Duration {
         Duration::from_secs(1)
     }
 
     /// The most replicas that the group's messages can keep busy, where partitions or sessions bound
     /// that. It is at least 1 while any message is unfinished. Like [`Self::backlog`], it creates nothing.
+    /// Ask just after a backlog: it may go by what that found.
     async fn usable_replicas(&self, _group: &Group) -> Result<Option<u64>, BrokerError> {
         Ok(None)
     }

@@ -11,11 +11,14 @@ mod error;
 mod lanes;
 mod ledger;
 mod message;
+mod option_rules;
 mod options;
 mod vault;
 
 pub use back_off::BackOff;
-pub use broker::{Backlog, Broker, Consumer, Credit, Delivery, Group, Loan, Peeked, Queue, Receipt, Stored};
+pub use broker::{
+    Backlog, Broker, Consumer, CountPace, Credit, Delivery, Group, Loan, Lookout, Peeked, Queue, Receipt, Stored,
+};
 pub use claims::{Acquired, Claim, ClaimStore};
 pub use dead_letter::{DeadLetter, DeadReason};
 pub use descriptor::{Caveat, Descriptor, Drivers, HandlerLimit, OptionDoc, Pauses, Profile, Promise, Support};

@@ -55,6 +55,17 @@ impl Holdings {
         self
     }
 
+    /// The partitions are sure to be ours until then. Past it, as after a freeze, nothing is lent or started: what was
+    /// read ahead may have been done by another replica.
+    pub fn sure_until(&self, time: Instant) {
+        self.ledger().sure_until = Some(time);
+        self.wake();
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.ledger().is_in_doubt(Instant::now())
+    }
+
     pub fn wake(&self) {
         self.lendable.notify_one();
     }
@@ -79,11 +90,11 @@ impl Holdings {
     }
 
     pub fn call_starts(&self, receipt: Receipt, call: Receipt) -> bool {
-        let starts = self.with(receipt, |partition, place| partition.start(place, call.into(), Instant::now()));
-        if starts != Some(true) {
+        let starts = self.ledger().start(receipt.into(), call.into());
+        if !starts {
             self.wake();
         }
-        starts == Some(true)
+        starts
     }
 
     pub fn call_failed(&self, loan: Loan) {

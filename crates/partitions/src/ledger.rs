@@ -12,6 +12,7 @@ pub struct Ledger {
     lanes: Lanes,
     /// How far past its position a partition may be read.
     pub window: u64,
+    pub sure_until: Option<Instant>,
     pub partitions: BTreeMap<u32, Partition>,
     /// The partition whose turn it is.
     turn: u32,
@@ -28,6 +29,7 @@ impl Ledger {
         Self {
             lanes,
             window: u64::MAX,
+            sure_until: None,
             partitions: BTreeMap::new(),
             turn: 0,
             unsaved: Vec::new(),
@@ -39,6 +41,9 @@ impl Ledger {
     /// Takes one message from each partition in turn, so that none starves.
     pub fn lend(&mut self, most: usize, source: &impl Source) -> Vec<Delivery> {
         let (mut lent, now) = (Vec::new(), Instant::now());
+        if self.is_in_doubt(now) {
+            return lent;
+        }
         loop {
             let (before, turn) = (lent.len(), self.turn);
             for ids in [turn..u32::MAX, 0..turn] {
@@ -61,6 +66,21 @@ impl Ledger {
                 return lent;
             }
         }
+    }
+
+    pub fn is_in_doubt(&self, now: Instant) -> bool {
+        self.sure_until.is_some_and(|time| time <= now)
+    }
+
+    /// A message that may not start is taken back.
+    pub fn start(&mut self, place: Place, call: Place) -> bool {
+        let now = Instant::now();
+        let is_in_doubt = self.is_in_doubt(now);
+        let Some(partition) = self.partitions.get_mut(&place.partition) else { return false };
+        if is_in_doubt {
+            partition.take_back(place, 0);
+        }
+        !is_in_doubt && partition.start(place, call, now)
     }
 
     pub fn finish(&mut self, place: Place) {

@@ -78,6 +78,16 @@ const OPERATIONS = {
     body: { expiration: new Date(sessions.renew(field(body, "session-id"))) },
   }),
 
+  "get-message-sessions"(store, body) {
+    if (Number(field(body, "last-updated-time")) < Date.UTC(9999, 11, 31))
+      throw new Refusal("notImplemented", "Sessions are listed only by whether they have messages.");
+    const all = new Set([...store.entries.values()].flatMap((entry) => entry.message.sessionId ?? []));
+    const skip = field(body, "skip");
+    const ids = [...all].slice(skip, skip + field(body, "top"));
+    if (!ids.length) return { status: 204 };
+    return { body: { skip: skip + ids.length, "sessions-ids": types.wrap_array(ids, types.Str32.typecode) } };
+  },
+
   "get-session-state": ({ sessions }, body) => ({
     body: { "session-state": sessions.states.get(sessions.held(field(body, "session-id")).id) ?? null },
   }),

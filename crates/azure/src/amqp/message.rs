@@ -242,6 +242,20 @@ mod tests {
     }
 
     #[test]
+    fn properties_that_nest_without_end_are_an_error_and_no_crash() {
+        let within = |code: u8, count: u32, items: Vec<u8>| {
+            [&[code][..], &(items.len() as u32 + 4).to_be_bytes(), &count.to_be_bytes(), &items].concat()
+        };
+        for (code, name) in [(0xd0, "lists"), (0xf0, "arrays")] {
+            for (depth, is_read) in [(8, true), (10_000, false)] {
+                let value = (0..depth).fold(vec![0x50, 7], |inner, _| within(code, 1, inner));
+                let message = [vec![0, 0x53, APPLICATION], within(0xd1, 2, [b"\xa1\x01k".to_vec(), value].concat())];
+                assert_eq!(Message::decode(message.concat().into()).is_ok(), is_read, "{depth} {name}");
+            }
+        }
+    }
+
+    #[test]
     fn a_message_that_is_cut_short_is_an_error() {
         let encoded = Bytes::from(Message { body: Body::Data("body".into()), ..Message::default() }.encode());
         for length in 1..encoded.len() {

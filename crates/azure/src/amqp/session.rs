@@ -200,6 +200,8 @@ impl Session {
     }
 
     pub fn send(&mut self, payload: Payload, answer: Answer) {
+        // A broker that gives no credit would otherwise have us keep every payload whose sender gave up.
+        while self.outgoing.waiting.pop_front_if(|(_, answer)| answer.is_closed()).is_some() {}
         self.outgoing.waiting.push_back((payload, answer));
     }
 
@@ -275,5 +277,17 @@ impl Session {
 
     fn write(&self, out: &mut Vec<u8>, performative: &impl Serialize) {
         frame::write(out, frame::AMQP, self.channel, performative, &[]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sends_that_gave_up_are_not_kept() {
+        let mut session = Session::default();
+        (0..100).for_each(|_| session.send(Payload::single(&Default::default()), oneshot::channel().0));
+        assert_eq!(session.outgoing.waiting.len(), 1);
     }
 }

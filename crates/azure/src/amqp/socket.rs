@@ -6,11 +6,9 @@ use bytes::BytesMut;
 use fe2o3_amqp_types::performatives::{Open, Performative};
 use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
 use pillion_core::random_id;
-use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use super::Fault;
 use super::frame::{self, Frame};
@@ -33,8 +31,7 @@ pub async fn dial(namespace: &Namespace) -> Result<(Box<dyn Stream>, BytesMut, O
     let mut stream: Box<dyn Stream> = if namespace.plain {
         Box::new(socket)
     } else {
-        let name = ServerName::try_from(host.to_owned()).map_err(Fault::unavailable)?;
-        Box::new(TlsConnector::from(TLS.clone()).connect(name, socket).await.map_err(Fault::unavailable)?)
+        Box::new(TLS.secure(host, socket).await.map_err(Fault::unavailable)?)
     };
     let mut input = BytesMut::new();
     let theirs = shake_hands(&mut stream, &mut input, host).await?;

@@ -6,11 +6,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use p12_keystore::{KeyStore, Pkcs12ImportPolicy};
 use pillion_core::random_id;
+use pillion_tls::rustls::pki_types::pem::PemObject;
+use pillion_tls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use ring::digest::{SHA256, digest};
 use ring::rand::SystemRandom;
 use ring::signature::{RSA_PSS_SHA256, RsaKeyPair};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 
 const ASSERTION_SECONDS: u64 = 600;

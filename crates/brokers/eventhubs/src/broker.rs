@@ -1,12 +1,14 @@
 //! The broker contract on one Event Hubs namespace.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use pillion_azure::amqp::Client;
 use pillion_core::{
-    Backlog, Broker, BrokerError, Consumer, Group, Lanes, Message, Pauses, Peeked, Profile, Queue, Stored,
+    Backlog, Broker, BrokerError, Consumer, Group, Lanes, Lookout, Message, Pauses, Peeked, Profile, Queue, Stored,
 };
 use pillion_partitions::Holdings;
 
@@ -16,20 +18,25 @@ use crate::hub::Hub;
 use crate::settings::Settings;
 use crate::shelf::{Shelf, new_receipt};
 use crate::site::{Site, group_name};
+use crate::tail::Tail;
 use crate::{publish, survey};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A count is two billed listings in Blob storage, and a question for each partition, of 50 that Azure allows a second.
+const COUNT_EVERY: Duration = Duration::from_secs(5);
 
 pub struct EventHubs {
     settings: Arc<Settings>,
     client: Client,
     listing: survey::Listing,
+    /// The usable replicas at each group's latest count, by its folder.
+    usable: Mutex<HashMap<String, (Instant, u64)>>,
 }
 
 impl EventHubs {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.namespace.clone(), PATIENCE);
-        Self { settings: Arc::new(settings), client, listing: survey::Listing::default() }
+        Self { settings: Arc::new(settings), client, listing: survey::Listing::default(), usable: Mutex::default() }
     }
 
     /// It is created, if that is ours to do.
@@ -123,13 +130,34 @@ impl Broker for EventHubs {
         Ok(Arc::new(HubConsumer::open(site, queue, self.holdings(group)).await?))
     }
 
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        Ok(Tail::start(Hub::new(&self.client, topic)?, self.settings.all_properties).await?.into_consumer())
+    }
+
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
         Shelf::new(&self.site(group)?, Queue::Live).add(new_receipt(), message).await
     }
 
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError> {
-        let as_of = SystemTime::now();
-        Ok(Backlog { waiting: survey::count(&self.site(group)?, queue).await?, running: None, as_of })
+        let (site, as_of) = (self.site(group)?, SystemTime::now());
+        let count = survey::count(&site, queue).await?;
+        if queue == Queue::Live {
+            self.usable.lock().insert(site.own.prefix, (Instant::now(), count.usable_replicas));
+        }
+        Ok(Backlog { waiting: count.messages, running: None, as_of })
+    }
+
+    fn count_every(&self) -> Duration {
+        COUNT_EVERY
+    }
+
+    async fn usable_replicas(&self, group: &Group) -> Result<Option<u64>, BrokerError> {
+        let site = self.site(group)?;
+        let counted = self.usable.lock().remove(&site.own.prefix).filter(|(at, _)| at.elapsed() < COUNT_EVERY);
+        match counted {
+            Some((_, usable)) => Ok(Some(usable)),
+            None => Ok(Some(survey::count(&site, Queue::Live).await?.usable_replicas)),
+        }
     }
 
     async fn peek(

@@ -16,6 +16,7 @@ mod settings;
 mod shelf;
 mod site;
 mod survey;
+mod tail;
 
 use std::sync::Arc;
 

@@ -11,7 +11,6 @@ use pillion_core::{BrokerError, OptionReader};
 use serde_json::{Value, json};
 
 use crate::hub::DEFAULT_GROUP;
-use crate::settings::count;
 
 const API_VERSION: &str = "2021-11-01";
 
@@ -36,8 +35,8 @@ impl Manager {
             written
         });
         // Dapr takes 0 for the default.
-        let partitions = count(reader, "partitionCount", 0..=1024).unwrap_or(1).max(1);
-        let days = count(reader, "messageRetentionInDays", 0..=90).unwrap_or(1).max(1);
+        let partitions = reader.count("partitionCount", 0..=1024_u32).unwrap_or(1).max(1);
+        let days = reader.count("messageRetentionInDays", 0..=90_u32).unwrap_or(1).max(1);
         let (subscription, resource_group, namespace) = (subscription?, resource_group?, host.split('.').next()?);
         Some(Self {
             credential: credential.clone(),

@@ -61,7 +61,7 @@ impl Member {
             holdings,
             checkpoints,
         });
-        member.roster.prove_life().await?;
+        member.start_life().await?;
         let settled = match member.round(&mut view).await {
             Ok(settled) => settled,
             Err(error) => return member.roster.leave().await.and(Err(error)),
@@ -108,39 +108,42 @@ impl Member {
         self.feeds.stop();
     }
 
+    async fn start_life(&self) -> Result<(), BrokerError> {
+        let ends = Instant::now() + self.site.settings.lease;
+        self.roster.prove_life().await.map(|()| self.holdings.sure_until(ends))
+    }
+
     async fn prove_life(&self, leaving: &CancellationToken) {
         while leaving.run_until_cancelled(sleep(self.site.period())).await.is_some() {
-            // A failure shows in the next round too.
-            let _or_the_next_one_works = timeout(2 * self.site.period(), self.roster.prove_life()).await;
+            let ends = Instant::now() + self.site.settings.lease;
+            // A failure shows in the next round too, and only a round ends a doubt.
+            let proof = timeout(2 * self.site.period(), self.roster.prove_life()).await;
+            if matches!(proof, Ok(Ok(()))) && !self.holdings.is_in_doubt() {
+                self.holdings.sure_until(ends);
+            }
         }
     }
 
     async fn follow(&self, view: &mut View, mut settled: bool, leaving: &CancellationToken) {
-        let mut heard = Instant::now();
         loop {
             let pause = timeout(if settled { self.site.period() } else { SOON }, self.feeds.evicted.notified());
             if leaving.run_until_cancelled(pause).await.is_none() {
                 return;
             }
-            settled = match self.round(view).await {
-                Ok(settled) => {
-                    heard = Instant::now();
-                    settled
-                }
-                Err(error) => {
-                    tracing::error!("{} cannot look after its partitions, and keeps trying: {error}", self.site);
-                    // By now they may be another's, and what we finish cannot be stored.
-                    if heard.elapsed() > self.site.settings.lease {
-                        self.let_go(view).await;
-                    }
-                    true
-                }
-            };
+            settled = self.round(view).await.unwrap_or_else(|error| {
+                tracing::error!("{} cannot look after its partitions, and keeps trying: {error}", self.site);
+                true
+            });
         }
     }
 
     /// Moves towards our share, and says whether we have it.
     async fn round(&self, view: &mut View) -> Result<bool, BrokerError> {
+        // Our lease has lapsed, so others may have had our partitions, and we must read their checkpoints again.
+        if self.holdings.is_in_doubt() {
+            self.let_go(view).await;
+            self.start_life().await?;
+        }
         if view.counted.elapsed() > RECOUNT {
             view.counted = Instant::now();
             if let Ok(partitions) = self.site.hub.partitions().await {

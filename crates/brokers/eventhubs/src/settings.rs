@@ -1,6 +1,5 @@
 //! A component's options, checked.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use pillion_azure::{Credential, Namespace};
@@ -56,7 +55,7 @@ impl Settings {
 
         let ordered = reader.flag("enableInOrderMessageDelivery").unwrap_or(false);
         // Dapr takes 0 for the default.
-        let window = count(reader, "maxConcurrentHandlers", 0..=1_000_000).filter(|calls| *calls > 0 && !ordered);
+        let window = reader.count("maxConcurrentHandlers", 0..=1_000_000).filter(|calls| *calls > 0 && !ordered);
         let lease = reader.parse("leaseDuration", "a duration from 3s to 1h, such as 10s", |text| {
             duration::parse_or_count(text, SECOND).filter(|lease| (3 * SECOND..=3600 * SECOND).contains(lease))
         });
@@ -103,11 +102,6 @@ fn namespace(reader: &mut OptionReader, credential: &Credential) -> Option<Names
         (Some(_), Some(_)) => ("eventHubNamespace", Err("cannot go with connectionString: keep one".into())),
     };
     namespace.map_err(|problem| reader.refuse(option, problem)).ok()
-}
-
-pub fn count(reader: &mut OptionReader, name: &'static str, range: RangeInclusive<usize>) -> Option<usize> {
-    let expected = format!("a whole number from {} to {}", range.start(), range.end());
-    reader.parse(name, &expected, |text| text.parse().ok().filter(|count| range.contains(count)))
 }
 
 #[cfg(test)]

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use pillion_azure::amqp::{self, Body, Value, text_of};
 use pillion_azure_blob::{Blob, Container, LEASE, Only};
@@ -20,8 +21,8 @@ use crate::site::Site;
 const FAILURES: &str = "failures";
 /// Set in every receipt of a shelf, and in none of a partition.
 const MARK: u128 = 1 << 127;
-/// The most requests at once.
-const MOST_TAKEN: usize = 16;
+/// The most requests at once, each of which takes a connection.
+const AT_ONCE: usize = 16;
 
 pub struct Shelf {
     folder: Container,
@@ -104,7 +105,7 @@ impl Shelf {
 
     /// Takes up to `most` of those that were free. Others may have been quicker.
     pub async fn take(&self, most: usize) -> Result<Vec<Delivery>, BrokerError> {
-        let chosen = Vec::from_iter(std::iter::from_fn(|| self.free.lock().pop_first()).take(most.min(MOST_TAKEN)));
+        let chosen = Vec::from_iter(std::iter::from_fn(|| self.free.lock().pop_first()).take(most.min(AT_ONCE)));
         let take = |(receipt, free): (Receipt, Hold)| async move {
             let Some(message) = self.read(receipt).await? else { return Ok(None) };
             let loan = Loan { receipt, failures: free.failures };
@@ -150,7 +151,8 @@ impl Shelf {
             self.held.lock().remove(&receipt);
             Ok(())
         };
-        try_join_all(receipts.iter().copied().filter(|receipt| is_shelved(*receipt)).map(finish)).await.map(drop)
+        let shelved = Vec::from_iter(receipts.iter().copied().filter(|receipt| is_shelved(*receipt)));
+        stream::iter(shelved).map(finish).buffer_unordered(AT_ONCE).try_collect().await
     }
 
     /// Gives the chosen ones that we hold a new lease; one of zero frees them. Returns those that were lost.
@@ -174,7 +176,8 @@ impl Shelf {
             }
             Ok(None)
         };
-        join_all(due.into_iter().map(rewrite)).await.into_iter().filter_map(Result::transpose).collect()
+        let results: Vec<_> = stream::iter(due).map(rewrite).buffered(AT_ONCE).collect().await;
+        results.into_iter().filter_map(Result::transpose).collect()
     }
 
     async fn write(&self, loan: Loan, etag: &str, lease: Duration) -> Result<Option<Hold>, BrokerError> {

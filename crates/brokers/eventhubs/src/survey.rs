@@ -26,10 +26,20 @@ pub struct Listing(Mutex<Option<(ShelfName, Arc<[Receipt]>)>>);
 
 type ShelfName = (String, Queue);
 
-pub async fn count(site: &Site, queue: Queue) -> Result<u64, BrokerError> {
+pub struct Count {
+    pub messages: u64,
+    /// One for each partition that has work, and for each message on the shelf, which any replica may take.
+    pub usable_replicas: u64,
+}
+
+pub async fn count(site: &Site, queue: Queue) -> Result<Count, BrokerError> {
     let shelved = Shelf::new(site, queue).list().await?.len() as u64;
     let runs = if queue == Queue::Live { unfinished(site).await? } else { Vec::new() };
-    Ok(shelved + runs.iter().map(|(_, run)| run.end - run.start).sum::<u64>())
+    let partitions = runs.chunk_by(|(one, _), (other, _)| one == other).count() as u64;
+    Ok(Count {
+        messages: shelved + runs.iter().map(|(_, run)| run.end - run.start).sum::<u64>(),
+        usable_replicas: (shelved + partitions).max(1),
+    })
 }
 
 /// Partition by partition, with ids such as `3/1041`, and then the shelf.
@@ -61,15 +71,15 @@ pub async fn peek(
 
 /// The runs of sequence numbers that the group has yet to finish, in order.
 async fn unfinished(site: &Site) -> Result<Vec<(u32, Range<u64>)>, BrokerError> {
-    if let Some(manager) = &site.settings.manager
-        && !manager.has_hub(&site.hub.name).await?
-    {
-        return Ok(Vec::new());
-    }
     // In this order, or a busy group would seem to be past the end.
     let stored = Checkpoints::new(site).read().await?;
+    let extents = match (site.hub.extents().await, &site.settings.manager) {
+        // It is yet to be made. Resource Manager is asked only now, as its quota is small.
+        (Err(_), Some(manager)) if !manager.has_hub(&site.hub.name).await? => Vec::new(),
+        (extents, _) => extents?,
+    };
     let mut runs = Vec::new();
-    for (id, extent) in site.hub.extents().await? {
+    for (id, extent) in extents {
         let (start, events) = (Checkpoint::at(site.start(&extent)), extent.events);
         let checkpoint = stored.get(&id).filter(|stored| stored.position() <= events.end).unwrap_or(&start);
         runs.extend(checkpoint.unfinished(events).into_iter().map(|run| (id, run)));

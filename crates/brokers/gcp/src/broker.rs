@@ -5,21 +5,27 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use pillion_core::{Backlog, Broker, BrokerError, Consumer, Group, Message, Peeked, Profile, Queue, Stored};
+use pillion_core::{
+    Backlog, Broker, BrokerError, Consumer, CountPace, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored,
+};
 use tonic::Code;
 
 use crate::browse::Browser;
 use crate::channel::{Access, Channel};
-use crate::consumer::GcpConsumer;
+use crate::consumer::{GcpConsumer, Removes};
 use crate::entities::{Entity, Layout};
 use crate::intake::{Intake, Source};
-use crate::monitoring::Monitoring;
+use crate::monitoring::{self, Monitoring};
 use crate::parking::Parking;
 use crate::proto::{Attributes, Subscription};
 use crate::publisher::Publisher;
 use crate::rpc::{Fault, unless};
 use crate::settings::Settings;
 use crate::{findings, names, wire};
+
+/// An emulator is counted by pulling its messages, which holds them up for a moment.
+const EMULATOR_COUNT_EVERY: Duration = Duration::from_millis(500);
+const REST_PER_MESSAGE: Duration = Duration::from_millis(2);
 
 pub struct GcpBroker {
     settings: Arc<Settings>,
@@ -30,6 +36,7 @@ pub struct GcpBroker {
     browser: Browser,
     /// An emulator has none.
     monitoring: Option<Monitoring>,
+    pace: CountPace,
 }
 
 /// A group's subscriptions as they are. A side queue that cannot be had is left out.
@@ -49,6 +56,7 @@ impl GcpBroker {
             parking: Parking::new(channel.twin(), publisher.clone()),
             browser: Browser::new(channel.twin(), settings.is_emulator()),
             settings: Arc::new(settings),
+            pace: CountPace::default(),
             publisher,
             channel,
         }
@@ -67,11 +75,15 @@ impl GcpBroker {
         Ok(Found { main: layout.main.ensure(&self.channel).await, sides })
     }
 
-    async fn join(&self, group: &Group, queue: Queue, cleans_up: bool) -> Result<Arc<dyn Consumer>, BrokerError> {
+    async fn join(&self, group: &Group, queue: Queue, removes: Removes) -> Result<Arc<dyn Consumer>, BrokerError> {
         let layout = Layout::of(group, &self.settings)?;
         let Found { main, sides: mut found } = self.ensure(&layout).await?;
         // The subscriber's role may pull from a subscription that it may not look at.
         found.extend(unless(Code::PermissionDenied, main)?);
+        Ok(self.start(layout, queue, &found, removes))
+    }
+
+    fn start(&self, layout: Arc<Layout>, queue: Queue, found: &[Subscription], removes: Removes) -> Arc<dyn Consumer> {
         let source = |entity: &Entity| {
             let actual = found.iter().find(|actual| actual.name == entity.name());
             let seconds = actual.and_then(|actual| actual.ack_deadline_seconds.try_into().ok());
@@ -80,7 +92,7 @@ impl GcpBroker {
         let sources = entities_of(&layout, queue).into_iter().map(source).collect();
         // Google allows 100 calls at once on a connection, and pulls wait, so each consumer has its own.
         let intake = Intake::start(self.channel.twin(), self.settings.clone(), sources);
-        Ok(Arc::new(GcpConsumer { intake, parking: self.parking.clone(), layout, cleans_up }))
+        Arc::new(GcpConsumer { intake, parking: self.parking.clone(), layout, removes })
     }
 
     /// The count of unfinished messages, and its time.
@@ -130,15 +142,40 @@ impl Broker for GcpBroker {
 
     async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
         let layout = Layout::of(group, &self.settings)?;
-        findings::findings(&self.channel, &layout, &self.settings).await
+        let mut found = findings::findings(&self.channel, &layout, &self.settings).await?;
+        found.push(match &self.monitoring {
+            None => "an emulator's counts leave out running messages, so scaling sees no work while the last jobs run"
+                .into(),
+            Some(monitoring) => match monitoring.latest(names::id_in(layout.main.name())).await {
+                Err(error) if error.kind != ErrorKind::Unavailable => {
+                    format!("it cannot be counted or scaled: {error}")
+                }
+                _ => "Cloud Monitoring's count is up to 3 minutes old, so a worker at zero starts that late; \
+                      keep one replica if jobs cannot wait"
+                    .into(),
+            },
+        });
+        Ok(found)
     }
 
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
-        self.join(group, queue, group.per_process && self.settings.manages_entities).await
+        let cleans_up = group.per_process && self.settings.manages_entities;
+        self.join(group, queue, if cleans_up { Removes::DeadQueue } else { Removes::Nothing }).await
     }
 
     async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
-        self.join(group, queue, false).await
+        self.join(group, queue, Removes::Nothing).await
+    }
+
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        let refuse = |why: &str| BrokerError::rejected(format!("{topic:?} cannot be watched: {why}"));
+        if !self.settings.manages_entities {
+            return Err(refuse("that takes a subscription of its own, and disableEntityManagement is set"));
+        }
+        let layout = Layout::of_onlooker(topic, &self.settings)?;
+        let made = unless(Code::NotFound, self.channel.create_subscription(&layout.main.wanted).await)?;
+        let made = made.ok_or_else(|| refuse("there is no such topic yet"))?;
+        Ok(self.start(layout, Queue::Live, &[made], Removes::Subscription))
     }
 
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
@@ -152,13 +189,19 @@ impl Broker for GcpBroker {
         let layout = Layout::of(group, &self.settings)?;
         let mut backlog = Backlog { waiting: 0, running: None, as_of: SystemTime::now() };
         let Some(monitoring) = &self.monitoring else {
-            return Ok(Backlog { waiting: self.browser.count(&entities_of(&layout, queue)).await?, ..backlog });
+            let waiting = self.browser.count(&entities_of(&layout, queue)).await?;
+            self.pace.rest(REST_PER_MESSAGE * waiting as u32);
+            return Ok(Backlog { waiting, ..backlog });
         };
         for entity in entities_of(&layout, queue) {
             let (unfinished, time) = self.sample(monitoring, entity).await?;
             (backlog.waiting, backlog.as_of) = (backlog.waiting + unfinished, backlog.as_of.min(time));
         }
         Ok(backlog)
+    }
+
+    fn count_every(&self) -> Duration {
+        if self.monitoring.is_some() { monitoring::FRESH } else { self.pace.period(EMULATOR_COUNT_EVERY) }
     }
 
     async fn peek(

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, Uri};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
 use pillion_core::BrokerError;
-use rustls::{ClientConfig, RootCertStore};
+use pillion_tls::Trust;
+use pillion_tls::rustls::ClientConfig;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tonic::body::Body;
@@ -38,7 +39,7 @@ impl Access {
     async fn connector(&self) -> Result<&HttpsConnector<HttpConnector>, BrokerError> {
         let secure = self.signer.is_some();
         let load = async || {
-            let tls = tokio::task::spawn_blocking(move || tls(secure)).await.map_err(std::io::Error::other)??;
+            let tls = tokio::task::spawn_blocking(move || tls(secure)).await.map_err(std::io::Error::other)?;
             let mut tcp = HttpConnector::new();
             tcp.enforce_http(false);
             tcp.set_nodelay(true);
@@ -51,16 +52,10 @@ impl Access {
     }
 }
 
-fn tls(secure: bool) -> std::io::Result<ClientConfig> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]
-    let provider = rustls::crypto::ring::default_provider();
+fn tls(secure: bool) -> ClientConfig {
     // Google's credentials library signs and connects with the process's provider.
-    let _may_be_there = provider.clone().install_default();
-    let builder = ClientConfig::builder_with_provider(provider.into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(std::io::Error::other)?;
-    let builder =
-        if secure { builder.with_native_roots()? } else { builder.with_root_certificates(RootCertStore::empty()) };
-    Ok(builder.with_no_client_auth())
+    let _may_be_there = pillion_tls::cryptography().install_default();
+    pillion_tls::config(if secure { Trust::SYSTEM } else { Trust::Only(Vec::new()) }, None)
 }
 
 pub struct Channel {

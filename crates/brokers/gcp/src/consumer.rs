@@ -21,8 +21,16 @@ pub struct GcpConsumer {
     pub intake: Arc<Intake>,
     pub parking: Arc<Parking>,
     pub layout: Arc<Layout>,
-    /// Its dead queue goes with it.
-    pub cleans_up: bool,
+    pub removes: Removes,
+}
+
+/// What goes with a consumer.
+#[derive(Clone, Copy)]
+pub enum Removes {
+    Nothing,
+    /// A per-process subscription itself is left to expire, as a reload may have started its next consumer.
+    DeadQueue,
+    Subscription,
 }
 
 #[async_trait]
@@ -63,12 +71,16 @@ impl Consumer for GcpConsumer {
         self.finish(&[receipt]).await
     }
 
-    /// A per-process subscription itself is left to expire, as a reload may have started its next consumer.
     async fn close(&self) {
         self.intake.close().await;
-        if self.cleans_up {
-            let _or_it_expires = timeout(CLEANING_UP, self.parking.remove(&self.layout.dead)).await;
-        }
+        let removing = async {
+            match self.removes {
+                Removes::Nothing => Ok(()),
+                Removes::DeadQueue => self.parking.remove(&self.layout.dead).await,
+                Removes::Subscription => Ok(self.intake.channel.delete_subscription(self.layout.main.name()).await?),
+            }
+        };
+        let _or_it_expires = timeout(CLEANING_UP, removing).await;
     }
 }
 

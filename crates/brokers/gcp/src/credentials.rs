@@ -5,8 +5,8 @@ use std::error::Error;
 use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials, service_account};
 use http::{Extensions, HeaderMap};
 use pillion_core::{BrokerError, OptionReader};
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use rustls::pki_types::pem::PemObject;
+use pillion_tls::rustls::pki_types::PrivatePkcs8KeyDer;
+use pillion_tls::rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 

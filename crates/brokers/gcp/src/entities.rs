@@ -26,6 +26,7 @@ pub struct Entity {
     managed: bool,
 }
 
+#[derive(Clone)]
 pub struct Layout {
     pub main: Entity,
     pub dead: Entity,
@@ -75,6 +76,14 @@ impl Layout {
         };
         let replay = (!group.per_process).then(|| side("replay")).transpose()?;
         Ok(Arc::new(Self { main, dead, replay, per_process: group.per_process }))
+    }
+
+    /// A per-process group that the options' dead-letter topic and ordering do not apply to.
+    pub fn of_onlooker(topic: &str, settings: &Settings) -> Result<Arc<Self>, BrokerError> {
+        let mut layout = Arc::unwrap_or_clone(Self::of(&Group::onlooker(topic), settings)?);
+        layout.main.wanted.dead_letter_policy = None;
+        layout.main.wanted.enable_message_ordering = false;
+        Ok(Arc::new(layout))
     }
 
     /// The side queues that exist from the start. A per-process group gets its own only when it parks, since a topic

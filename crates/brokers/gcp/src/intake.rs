@@ -42,7 +42,7 @@ pub struct Source {
 }
 
 pub struct Intake {
-    channel: Channel,
+    pub channel: Channel,
     pub settings: Arc<Settings>,
     pub stock: Mutex<Stock>,
     sources: Vec<Source>,

@@ -20,7 +20,7 @@ const METRIC: &str = "pubsub.googleapis.com/subscription/num_undelivered_message
 /// The metric is sampled each minute, shows up to two minutes later, and has gaps.
 const WINDOW: Duration = Duration::from_secs(600);
 /// Queries are billed, and the answer changes only once a minute.
-const FRESH: Duration = Duration::from_secs(20);
+pub const FRESH: Duration = Duration::from_secs(20);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_ANSWER: usize = 1 << 20;
 

@@ -1,10 +1,12 @@
 //! The broker contract on JetStream.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use pillion_core::{Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored};
+use pillion_core::{
+    Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Lookout, Message, Peeked, Profile, Queue, Stored,
+};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -15,6 +17,7 @@ use crate::layout::{Layout, SIDE_SUBJECTS};
 use crate::link::Link;
 use crate::settings::{Settings, Wanted};
 use crate::source::Source;
+use crate::tail::Tail;
 use crate::{inspect, names, wire};
 
 pub struct JetStreamBroker {
@@ -138,6 +141,10 @@ impl Broker for JetStreamBroker {
         Ok(Arc::new(JetStreamConsumer::new(self.api.clone(), feeds, layout)))
     }
 
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        Ok(Tail::start(self.api.clone(), topic).await?.into_consumer())
+    }
+
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
         let replay = Layout::find(&self.api, &self.wanted, group).await?.replay;
         replay.ensure(&self.api).await?;
@@ -145,12 +152,25 @@ impl Broker for JetStreamBroker {
     }
 
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError> {
-        let mut waiting = 0;
-        for source in self.sources(group, queue).await? {
-            waiting += inspect::unfinished(&self.api, &source).await?;
+        let Layout { topic, replay, dead, .. } = Layout::find(&self.api, &self.wanted, group).await?;
+        let mut waiting = inspect::unfinished(&self.api, if queue == Queue::Live { &topic } else { &dead }).await?;
+        if queue == Queue::Live {
+            let replayed = inspect::unfinished(&self.api, &replay).await;
+            waiting += if is_denied(&replayed) { 0 } else { replayed? };
         }
         // The server counts a message that was given back as still delivered.
         Ok(Backlog { waiting, running: None, as_of: SystemTime::now() })
+    }
+
+    fn count_every(&self) -> Duration {
+        Duration::from_millis(250)
+    }
+
+    async fn usable_replicas(&self, group: &Group) -> Result<Option<u64>, BrokerError> {
+        let topic = Layout::find(&self.api, &self.wanted, group).await?.topic;
+        let config = topic.info(&self.api).await?.map_or(topic.config, |info| info.config);
+        let is_exclusive = config["deliver_subject"].is_string() && config["deliver_group"].is_null();
+        Ok(if is_exclusive { Some(1) } else { config["max_ack_pending"].as_u64().filter(|most| *most > 0) })
     }
 
     async fn peek(

@@ -149,7 +149,7 @@ impl Feed {
         arrivals
     }
 
-    fn hear(&mut self, mut heard: async_nats::Message, now: Instant) -> Option<Arrival> {
+    fn hear(&mut self, heard: async_nats::Message, now: Instant) -> Option<Arrival> {
         if self.terms.push.is_some() {
             self.doubt_at = Some(now + SILENCE);
         }
@@ -162,11 +162,7 @@ impl Feed {
         if self.terms.push.is_none() && self.owed == 0 {
             self.doubt_at = None;
         }
-        let subject = std::mem::replace(&mut heard.subject, Subject::from_static(""));
-        let mut message = wire::read(heard);
-        if !self.source.is_side_queue() {
-            message.metadata.insert("Topic".into(), subject.into_string());
-        }
+        let message = if self.source.is_side_queue() { wire::read(heard) } else { wire::read_from_topic(heard) };
         // The last delivery is kept for a crash.
         let spent = self.terms.max_deliver.is_some_and(|most| stamp.delivery + 1 >= most);
         let lease = Lease::new(reply, now, self.terms.longest_lease, spent.then(|| message.clone()));

@@ -29,9 +29,7 @@ pub struct Layout {
 impl Layout {
     /// Creates nothing.
     pub async fn find(api: &Api, wanted: &Wanted, group: &Group) -> Result<Self, BrokerError> {
-        if !names::is_subject(&group.topic) {
-            return Err(BrokerError::rejected(format!("the topic {:?} is not a valid NATS subject", group.topic)));
-        }
+        names::check_subject(&group.topic)?;
         let linger = (group.per_process && wanted.durable.is_none()).then(|| wanted.lease * LINGER_LEASES);
         let own_name = names::of_pair(wanted.durable.as_ref().unwrap_or(&group.consumer_id), &group.topic);
         let stream = find_stream(api, wanted, &group.topic).await?;

@@ -14,6 +14,7 @@ mod options;
 mod server;
 mod settings;
 mod source;
+mod tail;
 mod wire;
 
 use std::sync::Arc;

@@ -61,6 +61,10 @@ impl Link {
         self.client.get().is_some_and(|client| client.connection_state() == State::Connected)
     }
 
+    pub async fn connect(&self) -> Result<(), BrokerError> {
+        self.client().await.map(drop)
+    }
+
     /// `None` if nothing listens on the subject.
     pub async fn request(&self, subject: Subject, request: Request) -> Result<Option<Message>, BrokerError> {
         let client = self.client().await?;
@@ -118,7 +122,7 @@ impl Link {
     }
 
     /// Ends `call` as soon as it is known that no answer will come.
-    async fn guard<T>(&self, subject: &str, call: impl Future<Output = T>) -> Result<T, BrokerError> {
+    pub async fn guard<T>(&self, subject: &str, call: impl Future<Output = T>) -> Result<T, BrokerError> {
         let mut troubles = self.watch.troubles.subscribe();
         if !self.is_connected() {
             return Err(self.watch.failure.lock().clone().unwrap_or_else(|| self.watch.lost()));

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use pillion_core::BrokerError;
 use ring::digest::{Digest, SHA256, digest};
 
 /// A longer subject could pass the server's limit on a protocol line, which ends the connection.
@@ -12,6 +13,13 @@ const LONGEST_NAME: usize = 200;
 pub fn is_subject(text: &str) -> bool {
     let is_token = |token: &str| !token.is_empty() && !token.contains(|c: char| c.is_whitespace() || c.is_control());
     text.len() <= LONGEST_SUBJECT && text.split('.').all(is_token)
+}
+
+pub fn check_subject(topic: &str) -> Result<(), BrokerError> {
+    match is_subject(topic) {
+        true => Ok(()),
+        false => Err(BrokerError::rejected(format!("the topic {topic:?} is not a valid NATS subject"))),
+    }
 }
 
 /// A subject without wildcards.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_nats::header::NATS_MESSAGE_ID;
-use async_nats::{HeaderMap, HeaderName};
+use async_nats::{HeaderMap, HeaderName, Subject};
 use pillion_core::{Message, Metadata};
 use ring::digest::{Context, SHA256};
 use serde_json::value::RawValue;
@@ -52,6 +52,14 @@ pub fn event_id(topic: &str, message: &Message) -> Option<String> {
 pub fn read(message: async_nats::Message) -> Message {
     let header = message.headers.as_ref().and_then(|headers| headers.get(METADATA_HEADER));
     Message { metadata: read_metadata(header.map(|json| json.as_str())), body: message.payload }
+}
+
+/// With its subject as the metadata `Topic`, as daprd has it.
+pub fn read_from_topic(mut heard: async_nats::Message) -> Message {
+    let subject = std::mem::replace(&mut heard.subject, Subject::from_static(""));
+    let mut message = read(heard);
+    message.metadata.insert("Topic".into(), subject.into_string());
+    message
 }
 
 /// From a block of headers as the server stores it.

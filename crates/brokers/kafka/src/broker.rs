@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use pillion_core::{
-    Backlog, Broker, BrokerError, ClaimStore, Consumer, ErrorKind, Group, Message, Pauses, Peeked, Profile, Queue,
-    Stored,
+    Backlog, Broker, BrokerError, ClaimStore, Consumer, ErrorKind, Group, Lookout, Message, Pauses, Peeked, Profile,
+    Queue, Stored,
 };
 use pillion_partitions::{HandOver, Holdings};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use crate::bookmarks::Bookmarks;
 use crate::claims::TopicClaims;
 use crate::client::persist;
 use crate::consumer::KafkaConsumer;
@@ -25,6 +26,7 @@ use crate::publisher::Publisher;
 use crate::record::refuse_schemas;
 use crate::settings::Settings;
 use crate::survey;
+use crate::tail::Tail;
 use crate::topics::{self, Side};
 
 pub struct KafkaBroker {
@@ -47,6 +49,15 @@ struct Parts {
     inspector: Arc<Inspector>,
     claims: Arc<TopicClaims>,
     dead: Arc<DeadLetters>,
+    side_publisher: Arc<Publisher>,
+}
+
+/// What a subscription can use of its side topics.
+struct Prepared<'a> {
+    /// Those to read.
+    topics: Vec<&'a str>,
+    has_claims: bool,
+    bookmarks: Option<Arc<Bookmarks>>,
 }
 
 impl KafkaBroker {
@@ -71,7 +82,7 @@ impl KafkaBroker {
         let (inspector, claims) = groups[&names.group].clone();
         let open = || Arc::new(DeadLetters::new(names.clone(), inspector.clone(), self.side_publisher.clone()));
         let dead = self.dead.lock().entry(names.dead.clone()).or_insert_with(open).clone();
-        Ok(Parts { names, inspector, claims, dead })
+        Ok(Parts { names, inspector, claims, dead, side_publisher: self.side_publisher.clone() })
     }
 }
 
@@ -92,11 +103,17 @@ impl Parts {
         Ok(false)
     }
 
-    /// Makes the side topics. Returns the topics to read, and whether there are claims.
-    async fn prepare(&self) -> Result<(Vec<&str>, bool), BrokerError> {
-        let (replays, claims, _) =
-            tokio::try_join!(self.has(Side::Replay), self.has(Side::Claims), self.has(Side::Dead))?;
-        Ok(([&*self.names.topic].into_iter().chain(replays.then_some(&*self.names.replay)).collect(), claims))
+    /// Makes the side topics.
+    async fn prepare(&self) -> Result<Prepared<'_>, BrokerError> {
+        let [replay, claims, bookmarks, dead] =
+            [Side::Replay, Side::Claims, Side::Bookmarks, Side::Dead].map(|side| self.has(side));
+        let (has_replay, has_claims, has_bookmarks, _) = tokio::try_join!(replay, claims, bookmarks, dead)?;
+        let bookmarks = Bookmarks::new(self.inspector.clone(), self.side_publisher.clone(), self.names.clone());
+        Ok(Prepared {
+            topics: [&*self.names.topic].into_iter().chain(has_replay.then_some(&*self.names.replay)).collect(),
+            has_claims,
+            bookmarks: has_bookmarks.then(|| Arc::new(bookmarks)),
+        })
     }
 
     /// Commits where each partition starts. False if the group has members, as then only a member can.
@@ -120,14 +137,14 @@ impl Parts {
     async fn join(
         &self,
         group: &Group,
-        topics: &[&str],
-        claims: bool,
+        Prepared { topics, has_claims, bookmarks }: Prepared<'_>,
         started: bool,
     ) -> Result<KafkaConsumer, BrokerError> {
         let session = self.inspector.client.settings.session;
-        let hand_over = claims.then(|| HandOver::new(self.claims.clone(), &self.names.topic, session));
+        let hand_over = has_claims.then(|| HandOver::new(self.claims.clone(), &self.names.topic, session));
         let holdings = Holdings::new(group.lanes());
-        let member = Member::start(self.inspector.clone(), self.names.clone(), topics, holdings, hand_over).await?;
+        let member =
+            Member::start(self.inspector.clone(), self.names.clone(), &topics, holdings, hand_over, bookmarks).await?;
         KafkaConsumer::join(member, self.dead.clone(), started).await
     }
 }
@@ -158,9 +175,11 @@ impl Broker for KafkaBroker {
     async fn provision(&self, group: &Group) -> Result<(), BrokerError> {
         let parts = self.parts(group).await?;
         topics::ensure(&parts.inspector, &group.topic).await?;
-        let (topics, _) = parts.prepare().await?;
-        if !parts.store_starts(&topics).await? {
-            parts.join(group, &topics, false, false).await?.leave().await;
+        let prepared = parts.prepare().await?;
+        if !parts.store_starts(&prepared.topics).await? {
+            parts.join(group, Prepared { has_claims: false, ..prepared }, false).await?.leave().await;
+        } else if let Some(bookmarks) = prepared.bookmarks {
+            bookmarks.save(&prepared.topics).await?;
         }
         Ok(())
     }
@@ -168,7 +187,8 @@ impl Broker for KafkaBroker {
     async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
         let Parts { names, inspector, .. } = self.parts(group).await?;
         let mut findings = Vec::from_iter(refuse_schemas(&group.metadata).err().map(|error| error.cause));
-        for side in [Side::Claims, Side::Dead, Side::Replay].into_iter().filter(|_| !group.per_process) {
+        for side in [Side::Claims, Side::Dead, Side::Replay, Side::Bookmarks].into_iter().filter(|_| !group.per_process)
+        {
             match topics::ensure_side(&inspector, &names, side, true).await {
                 Err(error) if !error.is_transient() => findings.push(side.warning(&names, &error)),
                 allowed => allowed?,
@@ -189,9 +209,14 @@ impl Broker for KafkaBroker {
             self.publisher.look_up(Some(&group.topic)).await?;
             topics::appeared(&parts.inspector, &group.topic).await?;
         }
-        let (topics, claims) = parts.prepare().await?;
-        let started = parts.store_starts(&topics).await?;
-        Ok(Arc::new(parts.join(group, &topics, claims, started).await?))
+        let prepared = parts.prepare().await?;
+        let started = parts.store_starts(&prepared.topics).await?;
+        Ok(Arc::new(parts.join(group, prepared, started).await?))
+    }
+
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        check_topic(topic)?;
+        Ok(Tail::start(&self.settings, &Names::of(&Group::onlooker(topic), &self.settings)).await?.into_consumer())
     }
 
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
@@ -214,6 +239,15 @@ impl Broker for KafkaBroker {
             },
         };
         Ok(Backlog { waiting, running: None, as_of })
+    }
+
+    fn count_every(&self) -> Duration {
+        Duration::from_millis(250)
+    }
+
+    async fn usable_replicas(&self, group: &Group) -> Result<Option<u64>, BrokerError> {
+        let parts = self.parts(group).await?;
+        survey::busy_partitions(&parts.inspector, &parts.names).await.map(Some)
     }
 
     async fn peek(

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pillion_partitions::{Holdings, Record, Source};
+use pillion_partitions::{Record, Source};
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -35,13 +35,13 @@ impl Feeds {
         Self { settings, feeds: Mutex::default() }
     }
 
-    /// Reads these partitions, each from its offset.
+    /// Reads these partitions, each from its offset. librdkafka calls `wake` when one has records again.
     pub fn start(
         &self,
         client: &Arc<BaseConsumer<Context>>,
         names: &Names,
-        holdings: &Arc<Holdings>,
         positions: &[(u32, u64)],
+        wake: impl Fn() + Clone + Send + Sync + 'static,
     ) -> KafkaResult<()> {
         self.stop();
         let mut list = TopicPartitionList::new();
@@ -52,10 +52,10 @@ impl Feeds {
             let queue = client.split_partition_queue(topic, partition);
             let mut queue = queue.ok_or(KafkaError::MessageConsumption(Code::UnknownPartition))?;
             let may_have_records = Arc::new(AtomicBool::new(true));
-            let (flag, holdings) = (may_have_records.clone(), holdings.clone());
+            let (flag, wake) = (may_have_records.clone(), wake.clone());
             queue.set_nonempty_callback(move || {
                 flag.store(true, SeqCst);
-                holdings.wake();
+                wake();
             });
             self.feeds.lock().insert(id, Feed { queue, may_have_records });
         }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pillion_core::BrokerError;
+use pillion_partitions::Checkpoint;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
+use crate::bookmarks;
 use crate::client::{Connection, Context, persist};
 use crate::settings::Settings;
+use crate::table::Table;
 
 /// A read gives up its turn after this many records or bytes, so that each ends well within its time.
 const MOST_RECORDS: usize = 20_000;
@@ -22,6 +25,7 @@ pub type Client = Connection<BaseConsumer<Context>>;
 /// A client that names a group, to read and write its offsets, and never joins it.
 pub struct Inspector {
     pub client: Client,
+    pub bookmarks: Table<Checkpoint>,
     /// It has one assignment at a time.
     reading: Arc<Mutex<()>>,
 }
@@ -36,7 +40,8 @@ impl Inspector {
     pub async fn open(settings: &Arc<Settings>, group: &str) -> Result<Self, BrokerError> {
         let mut config = settings.reader.clone();
         config.set("group.id", group);
-        Ok(Self { client: Connection::open(settings, config, Context::default()).await?, reading: Arc::default() })
+        let client = Connection::open(settings, config, Context::default()).await?;
+        Ok(Self { client, bookmarks: Table::new(bookmarks::parse), reading: Arc::default() })
     }
 
     /// `None` if there is no such topic.

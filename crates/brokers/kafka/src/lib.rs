@@ -1,5 +1,6 @@
 //! The `pubsub.kafka` driver, on librdkafka: daprd's records, partitioner and consumer groups.
 
+mod bookmarks;
 mod broker;
 mod claims;
 mod client;
@@ -21,6 +22,7 @@ mod security;
 mod settings;
 mod survey;
 mod table;
+mod tail;
 mod topics;
 
 use std::sync::Arc;

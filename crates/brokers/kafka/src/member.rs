@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::bookmarks::Bookmarks;
 use crate::client::{Connection, Context, TURN};
 use crate::feeds::Feeds;
 use crate::inspector::{Client, Inspector, number};
@@ -22,6 +23,10 @@ use crate::offsets::{self, Positions};
 
 /// How often the position moves over offsets that hold no record, such as a transaction's marker.
 const HOLE_CHECK: Duration = Duration::from_secs(1);
+/// How long a replica that was frozen for a session leaves librdkafka to learn whether it is still a member.
+const THAW: Duration = Duration::from_secs(2);
+/// Also how much is repeated if the last replica is killed, and Kafka then forgets the group.
+const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 const USE_CHECK: Duration = Duration::from_millis(500);
 /// A replica that takes nothing for this many sessions leaves the group. Sooner, every pause would cost two rebalances.
 const UNUSED_SESSIONS: u32 = 2;
@@ -52,6 +57,7 @@ pub struct Member {
     pub signals: Signals,
     inspector: Arc<Inspector>,
     topics: Vec<String>,
+    bookmarks: Option<Arc<Bookmarks>>,
 }
 
 impl Member {
@@ -62,6 +68,7 @@ impl Member {
         topics: &[&str],
         holdings: Holdings,
         hand_over: Option<HandOver>,
+        bookmarks: Option<Arc<Bookmarks>>,
     ) -> Result<Self, BrokerError> {
         let settings = inspector.client.settings.clone();
         let (rebalances, news) = mpsc::unbounded_channel();
@@ -72,7 +79,7 @@ impl Member {
         client.subscribe(topics).map_err(|error| BrokerError::rejected(format!("cannot subscribe: {error}")))?;
         let (holdings, feeds, signals) = (Arc::new(holdings), Arc::new(Feeds::new(settings)), Signals::default());
         let topics = topics.iter().map(|&topic| topic.to_owned()).collect();
-        let member = Self { names, client, holdings, feeds, signals, inspector, topics };
+        let member = Self { names, client, holdings, feeds, signals, inspector, topics, bookmarks };
         tokio::spawn(member.clone().run(news, hand_over));
         Ok(member)
     }
@@ -89,6 +96,8 @@ impl Member {
             () = following => {}
             () = keeper.run() => {}
             () = self.skip_holes() => {}
+            () = self.notice_freezes() => {}
+            () = self.keep_bookmarks() => {}
         }
         self.feeds.stop();
         drop((keeper, news, self));
@@ -171,7 +180,9 @@ impl Member {
         let ids = assigned.iter().map(|(topic, partition)| self.names.partition_id(topic, *partition));
         // A partition that the leader has seen and we have not is new.
         let ours: Vec<_> = ids.map(|id| (id, all.get(&id).cloned().unwrap_or_default())).collect();
-        let started = keeper.assign(&ours, |from| self.feeds.start(&self.client, &self.names, &self.holdings, from));
+        let holdings = self.holdings.clone();
+        let started =
+            keeper.assign(&ours, |from| self.feeds.start(&self.client, &self.names, from, move || holdings.wake()));
         started.await.map_err(unavailable)?;
         self.signals.joined.cancel();
         Ok(())
@@ -189,6 +200,34 @@ impl Member {
                 positions.committed.get(id).into_iter().for_each(|committed| checkpoint.merge(committed));
             }
             let _refused_if_it_has_members = offsets::commit(&self.inspector.client, &self.names, &late).await;
+        }
+        self.save_bookmarks().await;
+    }
+
+    async fn keep_bookmarks(&self) {
+        self.signals.joined.cancelled().await;
+        loop {
+            self.save_bookmarks().await;
+            sleep(BOOKMARK_EVERY).await;
+        }
+    }
+
+    async fn save_bookmarks(&self) {
+        if let Some(bookmarks) = &self.bookmarks
+            && let Err(error) = bookmarks.save(&self.topics()).await
+        {
+            tracing::warn!("the lasting copy of the offsets of group {:?} is out of date: {error}", self.names.group);
+        }
+    }
+
+    async fn notice_freezes(&self) {
+        let session = self.client.settings.session;
+        loop {
+            if self.holdings.is_in_doubt() {
+                sleep(THAW).await;
+            }
+            self.holdings.sure_until(Instant::now() + session);
+            sleep(session / 10).await;
         }
     }
 

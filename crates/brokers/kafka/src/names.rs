@@ -16,8 +16,9 @@ pub struct Names {
     pub topic: String,
     pub dead: String,
     pub replay: String,
-    /// Shared by all of the group's topics.
+    /// This and the next are shared by all of the group's topics.
     pub claims: String,
+    pub bookmarks: String,
     pub per_process: bool,
 }
 
@@ -31,6 +32,7 @@ impl Names {
             dead: format!("{own}.dead"),
             replay: format!("{own}.replay"),
             claims: format!("{}.claims", stem(&[id])),
+            bookmarks: format!("{}.bookmarks", stem(&[id])),
             per_process: group.per_process,
         }
     }

@@ -8,6 +8,7 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
+use crate::bookmarks;
 use crate::client::persist;
 use crate::inspector::{Client, Inspector, number, partition_list};
 use crate::names::Names;
@@ -43,13 +44,21 @@ impl Positions {
             extents = inspector.extents(topic, count).await?;
             found = committed(&inspector.client, names, topic, count).await?;
         }
+        let (starts_at_oldest, is_replay) = (inspector.client.settings.starts_at_oldest, topic == names.replay);
+        // A bookmark may be that of a deleted topic, so it is not asked where the oldest message was asked for.
+        let asks = found.iter().any(Option::is_none) && !names.per_process && (is_replay || !starts_at_oldest);
+        let bookmarks = if asks { bookmarks::read(inspector, names, topic).await? } else { BTreeMap::new() };
         // We commit all of a topic's partitions at once. One that is missing was added since, and is all new.
         let was_started = found.iter().flatten().any(|(_, note)| Checkpoint::is_our_note(note));
-        let from_oldest = was_started || topic == names.replay || inspector.client.settings.starts_at_oldest;
+        let from_oldest = was_started || !bookmarks.is_empty() || is_replay || starts_at_oldest;
         for (partition, found) in found.into_iter().enumerate() {
             let id = names.partition_id(topic, partition as i32);
+            let is_in_log = |bookmark: &&Checkpoint| bookmark.position() <= extents[partition].end;
             match found {
                 Some((offset, note)) => drop(self.committed.insert(id, Checkpoint::read(offset, &note))),
+                None if let Some(bookmark) = bookmarks.get(&partition).filter(is_in_log) => {
+                    self.starts.push((id, bookmark.clone()));
+                }
                 None if from_oldest => self.starts.push((id, Checkpoint::at(extents[partition].start))),
                 None => self.starts.push((id, Checkpoint::at(extents[partition].end))),
             }

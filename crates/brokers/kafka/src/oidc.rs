@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -14,14 +13,15 @@ use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use pillion_core::{BrokerError, OptionReader, random_id};
+use pillion_tls::rustls::pki_types::PrivateKeyDer;
+use pillion_tls::{Certificates, Tls, Trust, read_key};
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::record::escape;
-use crate::security::{private_key, required};
+use crate::security::required;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_ANSWER: usize = 1 << 20;
@@ -34,8 +34,7 @@ pub struct Oidc {
     pub extensions: BTreeMap<String, String>,
     scope: String,
     proof: Proof,
-    /// Trusted beside the system's.
-    authorities: Vec<CertificateDer<'static>>,
+    tls: Tls,
     latest: Mutex<Option<Token>>,
 }
 
@@ -52,7 +51,7 @@ pub struct Token {
 }
 
 impl Oidc {
-    pub fn read(reader: &mut OptionReader, signs: bool, authorities: Vec<CertificateDer<'static>>) -> Option<Self> {
+    pub fn read(reader: &mut OptionReader, signs: bool, authorities: Certificates) -> Option<Self> {
         let kind = if signs { "oidc_private_key_jwt" } else { "oidc" };
         required(reader, "oidcTokenEndpoint", kind);
         let endpoint = reader.parse("oidcTokenEndpoint", "an https:// or http:// URL", |text| {
@@ -70,7 +69,8 @@ impl Oidc {
             Proof::Secret(required(reader, "oidcClientSecret", kind).to_owned())
         };
         let extensions = extensions.unwrap_or_default();
-        Some(Self { endpoint: endpoint?, client_id, extensions, scope, proof, authorities, latest: Mutex::default() })
+        let tls = Tls::new(Trust::SystemAnd(authorities), None);
+        Some(Self { endpoint: endpoint?, client_id, extensions, scope, proof, tls, latest: Mutex::default() })
     }
 
     /// One token serves all of a component's clients.
@@ -147,21 +147,13 @@ impl Oidc {
         if let Some(authorization) = authorization {
             request = request.header(AUTHORIZATION, authorization);
         }
-        let connector = HttpsConnectorBuilder::new().with_tls_config(self.tls().await?).https_or_http().enable_http1();
+        let tls = (*self.tls.config().await?).clone();
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
         let client = Client::builder(TokioExecutor::new()).build(connector.build());
         let response = client.request(request.body(Full::new(Bytes::from(fields.join("&"))))?).await?;
         let status = response.status();
         let body = Limited::new(response.into_body(), LONGEST_ANSWER).collect().await?.to_bytes();
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
-    }
-
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-    async fn tls(&self) -> Result<rustls::ClientConfig, Failure> {
-        let system = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(system.certs.into_iter().chain(self.authorities.iter().cloned()));
-        let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
     }
 }
 
@@ -172,7 +164,7 @@ fn is_refusal(status: StatusCode) -> bool {
 fn read_rsa_key(reader: &mut OptionReader, kind: &str) -> Option<RsaKeyPair> {
     const NAME: &str = "oidcClientAssertionKey";
     required(reader, NAME, kind);
-    let key = match private_key(reader, NAME)? {
+    let key = match read_key(reader, NAME)? {
         PrivateKeyDer::Pkcs1(key) => RsaKeyPair::from_der(key.secret_pkcs1_der()),
         key => RsaKeyPair::from_pkcs8(key.secret_der()),
     };

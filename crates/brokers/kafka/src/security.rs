@@ -1,9 +1,8 @@
 //! TLS and signing in.
 
 use pillion_core::OptionReader;
+use pillion_tls::{Certificates, read_certificates, read_key};
 use rdkafka::ClientConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::oidc::Oidc;
 use crate::settings::choice;
@@ -66,13 +65,13 @@ fn read_kind(reader: &mut OptionReader) -> &'static str {
 }
 
 /// Returns the authorities of `caCert`.
-fn read_tls(reader: &mut OptionReader, config: &mut ClientConfig, kind: &str) -> Vec<CertificateDer<'static>> {
+fn read_tls(reader: &mut OptionReader, config: &mut ClientConfig, kind: &str) -> Certificates {
     if reader.flag("skipVerify") == Some(true) {
         config.set("enable.ssl.certificate.verification", "false").set("ssl.endpoint.identification.algorithm", "none");
     }
-    let authorities = certificates(reader, "caCert");
-    certificates(reader, "clientCert");
-    private_key(reader, "clientKey");
+    let authorities = read_certificates(reader, "caCert").unwrap_or_default();
+    read_certificates(reader, "clientCert");
+    read_key(reader, "clientKey");
     if let Some(pem) = reader.text("caCert") {
         config.set("ssl.ca.pem", pem);
     }
@@ -81,17 +80,4 @@ fn read_tls(reader: &mut OptionReader, config: &mut ClientConfig, kind: &str) ->
         config.set("ssl.key.pem", required(reader, "clientKey", "mtls"));
     }
     authorities
-}
-
-fn certificates(reader: &mut OptionReader, name: &'static str) -> Vec<CertificateDer<'static>> {
-    let chain = reader.parse(name, "a certificate as PEM text, not a file name", |pem| {
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
-        (!chain.is_empty()).then_some(chain)
-    });
-    chain.unwrap_or_default()
-}
-
-pub fn private_key(reader: &mut OptionReader, name: &'static str) -> Option<PrivateKeyDer<'static>> {
-    let expected = "an unencrypted private key as PEM text, not a file name";
-    reader.parse(name, expected, |pem| PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok())
 }

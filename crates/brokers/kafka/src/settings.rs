@@ -1,12 +1,9 @@
 //! A component's options, checked and turned into librdkafka's.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_core::{
-    Caveat, HandlerLimit, OptionError, OptionReader, Options, Pauses, Profile, Promise, Support, duration,
-};
+use pillion_core::{Caveat, HandlerLimit, OptionError, OptionReader, Options, Pauses, Profile, Promise, duration};
 use rdkafka::ClientConfig;
 use regex::Regex;
 
@@ -46,13 +43,13 @@ impl Settings {
     }
 
     fn read_all(reader: &mut OptionReader) -> Self {
-        refuse_unsupported(reader);
+        reader.refuse_unsupported(OPTIONS);
         let (address, mut common) = read_connection(reader);
         let oidc = security::read(reader, &mut common).map(Arc::new);
         let codec = Codec {
             escapes: reader.flag("escapeHeaders") == Some(true),
             excluded: reader.parse("excludeHeaderMetaRegex", "a regular expression", |text| Regex::new(text).ok()),
-            largest: count(reader, "maxMessageBytes", 1..=LARGEST_MESSAGE).unwrap_or(MEBIBYTE),
+            largest: reader.count("maxMessageBytes", 1..=LARGEST_MESSAGE).unwrap_or(MEBIBYTE),
         };
         let (producer, acks_caveat) = read_producer(reader, &common, codec.largest);
         let mut fetching = read_fetching(reader, &common);
@@ -99,11 +96,6 @@ pub fn choice(reader: &mut OptionReader, name: &'static str, choices: &[&'static
     reader.choice(name, choices).unwrap_or(choices[0])
 }
 
-fn count(reader: &mut OptionReader, name: &'static str, range: RangeInclusive<usize>) -> Option<usize> {
-    let expected = format!("a whole number from {} to {}", range.start(), range.end());
-    reader.parse(name, &expected, |text| text.parse().ok().filter(|count| range.contains(count)))
-}
-
 /// 0 reads as not written, as calls must end. The bounds are librdkafka's.
 fn timeout(reader: &mut OptionReader, name: &'static str, most_seconds: u32) -> Option<Duration> {
     Some(reader.duration(name, SECOND).filter(|time| !time.is_zero())?.clamp(SECOND, most_seconds * SECOND))
@@ -111,15 +103,6 @@ fn timeout(reader: &mut OptionReader, name: &'static str, most_seconds: u32) -> 
 
 fn millis(time: Duration) -> String {
     time.as_millis().to_string()
-}
-
-fn refuse_unsupported(reader: &mut OptionReader) {
-    for option in OPTIONS.iter().filter(|option| option.support == Support::Refused) {
-        let is_flag = !option.default.is_empty();
-        if if is_flag { reader.flag(option.name) == Some(true) } else { reader.text(option.name).is_some() } {
-            reader.refuse(option.name, format!("cannot be used as written. {}", option.meaning));
-        }
-    }
 }
 
 fn read_connection(reader: &mut OptionReader) -> (String, ClientConfig) {
@@ -164,7 +147,7 @@ fn read_producer(reader: &mut OptionReader, common: &ClientConfig, largest: usiz
         "none" => ("0", Some("a publish succeeds once it is sent, whether or not the broker stores it")),
         _ => ("all", None),
     };
-    let retries = count(reader, "producerRetryMax", 0..=i32::MAX as usize).unwrap_or(i32::MAX as usize);
+    let retries = reader.count("producerRetryMax", 0..=i32::MAX as usize).unwrap_or(i32::MAX as usize);
     let mut config = common.clone();
     config
         .set("acks", acks)
@@ -183,7 +166,7 @@ fn read_producer(reader: &mut OptionReader, common: &ClientConfig, largest: usiz
 }
 
 fn read_fetching(reader: &mut OptionReader, common: &ClientConfig) -> ClientConfig {
-    let at_once = count(reader, "consumerFetchDefault", 1..=LARGEST_MESSAGE).unwrap_or(MEBIBYTE);
+    let at_once = reader.count("consumerFetchDefault", 1..=LARGEST_MESSAGE).unwrap_or(MEBIBYTE);
     let mut config = common.clone();
     config
         .set("isolation.level", choice(reader, "consumerIsolationLevel", &["read_uncommitted", "read_committed"]))
@@ -191,7 +174,7 @@ fn read_fetching(reader: &mut OptionReader, common: &ClientConfig) -> ClientConf
         .set("enable.auto.offset.store", "false")
         // Every partition is read from a known offset, so this decides only where retention has passed that.
         .set("auto.offset.reset", "earliest")
-        .set("fetch.min.bytes", count(reader, "consumerFetchMin", 1..=LARGEST_MESSAGE).unwrap_or(1).to_string())
+        .set("fetch.min.bytes", reader.count("consumerFetchMin", 1..=LARGEST_MESSAGE).unwrap_or(1).to_string())
         .set("max.partition.fetch.bytes", at_once.to_string())
         .set("fetch.max.bytes", LARGEST_MESSAGE.to_string())
         .set("queued.max.messages.kbytes", at_once.div_ceil(1024).to_string())

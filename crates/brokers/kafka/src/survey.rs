@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use pillion_core::{BrokerError, ErrorKind, Peeked};
+use pillion_partitions::Checkpoint;
 use rdkafka::Message as _;
 use rdkafka::message::BorrowedMessage;
 
@@ -13,6 +14,13 @@ use crate::offsets::Positions;
 /// Offsets without a record count too, until a member has passed them.
 pub async fn count(inspector: &Inspector, names: &Names) -> Result<u64, BrokerError> {
     Ok(unfinished(inspector, names).await?.iter().flat_map(|(_, runs)| runs).map(|run| run.end - run.start).sum())
+}
+
+/// The partitions that have work. Replays go to a replica that has one of the topic's partitions anyway.
+pub async fn busy_partitions(inspector: &Inspector, names: &Names) -> Result<u64, BrokerError> {
+    let all = unfinished(inspector, names).await?;
+    let of_topic = all.iter().filter(|(id, _)| names.partition(*id).0 == names.topic).count();
+    Ok(all.iter().filter(|(_, runs)| !runs.is_empty()).count().min(of_topic).max(1) as u64)
 }
 
 /// Partition by partition, and replayed messages last. An id is `partition:offset`, or `replay:offset`.
@@ -53,20 +61,26 @@ fn parse_id(names: &Names, id: &str) -> Option<(u32, u64)> {
     Some((partition, id.split_once(':')?.1.parse().ok()?))
 }
 
-async fn unfinished(inspector: &Inspector, names: &Names) -> Result<Vec<(u32, Vec<Range<u64>>)>, BrokerError> {
-    let mut all = Vec::new();
-    for topic in [&names.topic, &names.replay] {
-        let positions = match Positions::read(inspector, names, &[topic]).await {
-            Err(error) if error.kind == ErrorKind::Denied && *topic == names.replay => continue,
-            positions => positions?,
-        };
-        let checkpoints = positions.all();
-        if !checkpoints.is_empty() {
-            let extents = inspector.extents(topic, checkpoints.len() as i32).await?;
-            all.extend(
-                checkpoints.into_iter().zip(extents).map(|((id, checkpoint), log)| (id, checkpoint.unfinished(log))),
-            );
-        }
+type Runs = Vec<(u32, Vec<Range<u64>>)>;
+
+async fn unfinished(inspector: &Inspector, names: &Names) -> Result<Runs, BrokerError> {
+    let [topic, replay] = [&names.topic, &names.replay].map(|topic| unfinished_in(inspector, names, topic));
+    match tokio::join!(topic, replay) {
+        (published, Err(error)) if error.kind == ErrorKind::Denied => published,
+        (published, replayed) => Ok([published?, replayed?].concat()),
     }
-    Ok(all)
+}
+
+async fn unfinished_in(inspector: &Inspector, names: &Names, topic: &str) -> Result<Runs, BrokerError> {
+    let checkpoints = Positions::read(inspector, names, &[topic]).await?.all();
+    if checkpoints.is_empty() {
+        return Ok(Runs::new());
+    }
+    let extents = inspector.extents(topic, checkpoints.len() as i32).await?;
+    // A member goes back to the oldest record if the log no longer reaches its offset.
+    let runs = |checkpoint: Checkpoint, log: Range<u64>| match checkpoint.position() <= log.end {
+        true => checkpoint.unfinished(log),
+        false => Checkpoint::default().unfinished(log),
+    };
+    Ok(checkpoints.into_iter().zip(extents).map(|((id, checkpoint), log)| (id, runs(checkpoint, log))).collect())
 }

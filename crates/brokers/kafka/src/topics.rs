@@ -22,6 +22,7 @@ pub enum Side {
     Dead,
     Replay,
     Claims,
+    Bookmarks,
 }
 
 impl Side {
@@ -30,6 +31,7 @@ impl Side {
             Self::Dead => &names.dead,
             Self::Replay => &names.replay,
             Self::Claims => &names.claims,
+            Self::Bookmarks => &names.bookmarks,
         }
     }
 
@@ -39,6 +41,7 @@ impl Side {
             Self::Dead => "a message that should be parked stays where it is, and holds up those behind it",
             Self::Replay => "dead letters cannot be replayed",
             Self::Claims => "a job that is running when its partition moves is run again, and counted as a lost lease",
+            Self::Bookmarks => "a group that has no member for a week is forgotten, and starts again at initialOffset",
         };
         let topic = self.topic(names);
         format!("without topic {topic:?}, {loss}. Allow Create, Read and Write on the prefix \"pillion.\" ({error})")
@@ -47,7 +50,7 @@ impl Side {
     fn config(self, names: &Names) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Dead if names.per_process => &[("cleanup.policy", "compact,delete"), ("retention.ms", "86400000")],
-            Self::Dead => &[("cleanup.policy", "compact"), ("segment.ms", "86400000")],
+            Self::Dead | Self::Bookmarks => &[("cleanup.policy", "compact"), ("segment.ms", "86400000")],
             Self::Replay => &[("cleanup.policy", "delete"), ("retention.ms", WEEK)],
             Self::Claims => &[
                 ("cleanup.policy", "compact,delete"),

@@ -1,20 +1,24 @@
 //! The broker contract on one RabbitMQ virtual host.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use pillion_core::{Backlog, Broker, BrokerError, Consumer, Group, Message, Pauses, Peeked, Profile, Queue, Stored};
+use pillion_core::{
+    Backlog, Broker, BrokerError, Consumer, Group, Lookout, Message, Pauses, Peeked, Profile, Queue, Stored,
+};
+use tokio::sync::Mutex;
 
-use crate::amqp::Connection;
+use crate::amqp::{Channel, Connection};
 use crate::consumer::RabbitConsumer;
-use crate::layout::{Layout, queue_name};
+use crate::layout::{Layout, queue_name, topic_exchange};
 use crate::link::Link;
 use crate::peek::Peeker;
 use crate::publisher::Publisher;
 use crate::recreate::{Conversion, messages_in_transit};
 use crate::settings::{Consuming, Declaring, Settings};
-use crate::shape::{Shape, count};
+use crate::shape::{Shape, count, count_on};
+use crate::tail::Tail;
 use crate::{content, running, topology};
 
 pub struct RabbitBroker {
@@ -23,6 +27,8 @@ pub struct RabbitBroker {
     profile: Profile,
     pauses: Option<Pauses>,
     peeker: Peeker,
+    /// Kept, as counts come several times a second and a channel costs the broker more than a count does.
+    counting: Mutex<Option<Channel>>,
 }
 
 /// What the broker's consumers share with it.
@@ -57,7 +63,7 @@ impl RabbitBroker {
         let server = Arc::new(server);
         let publisher = Publisher::new(Link::new(server.clone()), declaring, publishing);
         let host = Arc::new(Host { link: Link::new(server), publisher, consuming });
-        Self { host, declaring, profile, pauses, peeker: Peeker::default() }
+        Self { host, declaring, profile, pauses, peeker: Peeker::default(), counting: Mutex::default() }
     }
 
     async fn join(&self, group: &Group, queue: Queue, visiting: bool) -> Result<Arc<dyn Consumer>, BrokerError> {
@@ -117,6 +123,10 @@ impl Broker for RabbitBroker {
         self.join(group, queue, true).await
     }
 
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        Ok(Tail::start(self.host.clone(), topic_exchange(self.declaring, topic)?).await?.into_consumer())
+    }
+
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
         let (layout, content) = (Layout::new(self.declaring, group)?, content::encode(message, content::PERSISTENT)?);
         match self.host.publisher.put(&layout.queue, content).await? {
@@ -127,9 +137,23 @@ impl Broker for RabbitBroker {
 
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError> {
         let (layout, connection) = self.look_at(group).await?;
-        let waiting = count(&connection, &layout.name_of(queue)).await?.map_or(0, |counts| counts.message_count);
-        let running = if queue == Queue::Live { running::count(&connection, &layout).await? } else { Some(0) };
-        Ok(Backlog { waiting: waiting.into(), running, as_of: SystemTime::now() })
+        let mut kept = self.counting.lock().await;
+        // In this order, as a message goes from waiting to running.
+        let waiting = count_on(connection.reuse(&mut kept)?, &layout.name_of(queue)).await?;
+        let running = match queue {
+            Queue::Live => running::count(connection.reuse(&mut kept)?, &layout).await?,
+            Queue::Dead => Some(0),
+        };
+        let waiting = waiting.map_or(0, |counts| counts.message_count.into());
+        Ok(Backlog { waiting, running, as_of: SystemTime::now() })
+    }
+
+    fn count_every(&self) -> Duration {
+        Duration::from_millis(250)
+    }
+
+    async fn usable_replicas(&self, group: &Group) -> Result<Option<u64>, BrokerError> {
+        Ok(Layout::new(self.declaring, group)?.shape.has_single_consumer().then_some(1))
     }
 
     async fn peek(

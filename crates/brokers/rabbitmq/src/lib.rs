@@ -13,7 +13,7 @@ mod recreate;
 mod running;
 mod settings;
 mod shape;
-mod tls;
+mod tail;
 mod topology;
 mod transfer;
 

@@ -179,7 +179,7 @@ impl<'a> Conversion<'a> {
     /// Deleting a queue also deletes the messages that its consumers hold.
     async fn check_unused(&self, queue: &ShortString) -> Result<(), BrokerError> {
         let consumers = count(&self.connection, queue).await?.map_or(0, |counts| counts.consumer_count);
-        match (consumers, running::count(&self.connection, self.layout).await?.unwrap_or(0)) {
+        match (consumers, running::count(&self.connection.channel()?, self.layout).await?.unwrap_or(0)) {
             (0, 0) => Ok(()),
             (_, jobs) => Err(BrokerError::rejected(format!(
                 "queue {:?} is in use (consumers: {consumers}, running jobs: {jobs}); stop its replicas and run this again",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use amq_protocol::protocol::queue;
 use amq_protocol::types::ShortString;
 
-use crate::amqp::{ACCESS_REFUSED, Channel, Connection, NOT_FOUND, Result};
+use crate::amqp::{ACCESS_REFUSED, Channel, Connection, NOT_FOUND, PRECONDITION_FAILED, Result};
 use crate::layout::{EXPIRY_MILLIS, Layout};
 use crate::shape::{self, EXPIRES, Shape};
 
@@ -31,6 +31,12 @@ impl Tally {
             shown: 0,
             refusal: 0,
         }
+    }
+
+    /// Shows one job if none is shown. The future ends once others can count it, or that has failed.
+    pub fn show_any(&mut self, connection: Option<&Arc<Connection>>) -> Option<impl Future + Send + use<>> {
+        (self.shown == 0).then(|| self.show(1, connection))?;
+        self.channel.as_ref().map(Channel::catch_up)
     }
 
     /// Never waits. What fails is put right by a later call.
@@ -63,9 +69,24 @@ pub async fn ensure_queue(connection: &Arc<Connection>, layout: &Layout) -> Resu
     }
 }
 
+/// The finding of [`ensure_queue`], without making the queue.
+pub async fn inspect(connection: &Arc<Connection>, layout: &Layout) -> Result<Option<String>> {
+    let name = layout.side_queue(PURPOSE);
+    let tried = match shape::count(connection, &name).await {
+        // The broker checks the user's rights before it refuses an expiry of 0.
+        Ok(None) => Shape::lasting().with_number(EXPIRES, Some(0)).declare(connection, &name).await.map(Some),
+        counted => counted,
+    };
+    match tried {
+        Err(fault) if fault.code == ACCESS_REFUSED => Ok(Some(format!("{UNCOUNTED}: {}", fault.text))),
+        Err(fault) if fault.code != PRECONDITION_FAILED => Err(fault),
+        _ => Ok(None),
+    }
+}
+
 /// `None` if this user may not look.
-pub async fn count(connection: &Arc<Connection>, layout: &Layout) -> Result<Option<u64>> {
-    match shape::count(connection, &layout.side_queue(PURPOSE)).await {
+pub async fn count(channel: &Channel, layout: &Layout) -> Result<Option<u64>> {
+    match shape::count_on(channel, &layout.side_queue(PURPOSE)).await {
         Err(fault) if fault.code == ACCESS_REFUSED => Ok(None),
         counted => Ok(Some(counted?.map_or(0, |counts| counts.consumer_count.into()))),
     }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri, SASLMechanism};
 use pillion_core::{BackOff, Caveat, HandlerLimit, OptionError, OptionReader, Options, Pauses, Profile, Promise};
+use pillion_tls::{Tls, Trust, read_certificates, read_identity};
 
 use crate::amqp::Server;
-use crate::tls::Tls;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The least that RabbitMQ advises. It gives up on a client after at most three of them.
@@ -115,7 +115,9 @@ fn read_server(reader: &mut OptionReader) -> Server {
     let heartbeat = [uri.query.heartbeat, written].into_iter().flatten().find(|&seconds| seconds > 0);
     let wait = reader.duration("reconnectWaitSeconds", SECOND).or(reader.duration("reconnectWait", SECOND));
     Server {
-        tls: secure.then(|| Tls::read(reader, &uri.authority.host)),
+        tls: secure.then(|| {
+            Tls::new(read_certificates(reader, "caCert").map_or(Trust::SYSTEM, Trust::Only), read_identity(reader))
+        }),
         uri,
         heartbeat_seconds: heartbeat.unwrap_or(HEARTBEAT_SECONDS),
         client_name: reader.text("clientName").map(str::to_owned),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use amq_protocol::protocol::queue;
 use amq_protocol::types::{AMQPValue, ShortString};
 
-use crate::amqp::{ACCESS_REFUSED, Connection, Fault, NOT_FOUND, PRECONDITION_FAILED, Result};
+use crate::amqp::{ACCESS_REFUSED, Channel, Connection, Fault, NOT_FOUND, PRECONDITION_FAILED, Result};
 use crate::content::text;
 
 pub const QUEUE_TYPE: &str = "x-queue-type";
@@ -138,8 +138,13 @@ impl Shape {
 
 /// The queue's waiting messages and its consumers, or `None` if it does not exist.
 pub async fn count(connection: &Arc<Connection>, name: &ShortString) -> Result<Option<queue::DeclareOk>> {
+    count_on(&connection.channel()?, name).await
+}
+
+/// Any answer but the counts closes the channel.
+pub async fn count_on(channel: &Channel, name: &ShortString) -> Result<Option<queue::DeclareOk>> {
     let look = queue::Declare { queue: name.clone(), passive: true, ..Default::default() };
-    match connection.channel()?.declare_queue(look).await {
+    match channel.declare_queue(look).await {
         // The same code is given for a queue whose node is down.
         Err(fault) if fault.code == NOT_FOUND && fault.text.contains("no queue") => Ok(None),
         counted => counted.map(Some),

@@ -69,6 +69,7 @@ pub async fn inspect(connection: &Arc<Connection>, layout: &Layout) -> Result<Ve
     if layout.declaring.passive_queue || count(connection, &layout.queue).await?.is_some() {
         findings.extend(describe(layout, &ensure_queue(connection, layout).await?));
     }
+    findings.extend(running::inspect(connection, layout).await?);
     if let Some(messages) = recreate::messages_in_transit(connection, layout, Queue::Live).await? {
         findings.push(format!(
             "queue {:?} is being recreated, or that was interrupted; its messages ({messages}) wait in a side queue until \

@@ -1,10 +1,12 @@
 //! The broker contract on Redis.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use pillion_core::{
-    Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Ledger, Message, Peeked, Profile, Queue, Stored,
+    Backlog, Broker, BrokerError, Consumer, CountPace, ErrorKind, Group, Ledger, Lookout, Message, Peeked, Profile,
+    Queue, Stored,
 };
 
 use crate::consumer::RedisConsumer;
@@ -15,7 +17,13 @@ use crate::router::Router;
 use crate::settings::{Leases, Settings};
 use crate::streams::Streams;
 use crate::sweeper::Sweeper;
+use crate::tail::Tail;
 use crate::{errors, findings, peek};
+
+const COUNT_EVERY: Duration = Duration::from_millis(25);
+/// Counting a trimmed stream means reading its waiting entries, so after a long backlog the server gets a rest.
+const LONG_BACKLOG: u64 = 500;
+const REST: Duration = Duration::from_millis(500);
 
 pub struct RedisBroker {
     profile: Profile,
@@ -25,13 +33,15 @@ pub struct RedisBroker {
     /// Carries every command but publishes and blocking reads.
     router: Arc<Router>,
     sweeper: Sweeper,
+    pace: CountPace,
 }
 
 impl RedisBroker {
     pub fn new(Settings { topology, leases, trim, trims_finished, profile }: Settings) -> Self {
         let locator = Arc::new(Locator::new(topology));
         let publisher = Publisher::new(Router::new(locator.clone()), trim);
-        Self { profile, leases, trims_finished, publisher, router: Router::new(locator), sweeper: Sweeper::default() }
+        let (sweeper, pace) = Default::default();
+        Self { profile, leases, trims_finished, publisher, router: Router::new(locator), sweeper, pace }
     }
 
     fn streams(&self, group: &Group, queue: Queue) -> Streams {
@@ -102,16 +112,28 @@ impl Broker for RedisBroker {
         Ok(consumer)
     }
 
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        Ok(Tail::start(self.router.to(topic), topic).await?.into_consumer())
+    }
+
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
         self.streams(group, Queue::Live).replay(message).await
     }
 
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError> {
         let streams = self.streams(group, queue);
-        match streams.backlog().await {
+        let backlog = match streams.backlog().await {
             Err(error) if error.kind == ErrorKind::Denied => streams.without_side_keys().backlog().await,
             counted => counted,
+        }?;
+        if queue == Queue::Live && backlog.waiting >= LONG_BACKLOG {
+            self.pace.rest(REST);
         }
+        Ok(backlog)
+    }
+
+    fn count_every(&self) -> Duration {
+        self.pace.period(COUNT_EVERY)
     }
 
     async fn peek(

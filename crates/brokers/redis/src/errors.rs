@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 
 use pillion_core::{BrokerError, ErrorKind};
+use pillion_tls::rustls;
 use redis::{FromRedisValue, ServerError, Value};
 
 use crate::server::Server;

@@ -19,7 +19,7 @@ mod session;
 mod settings;
 mod streams;
 mod sweeper;
-mod tls;
+mod tail;
 mod topology;
 
 use std::sync::Arc;

@@ -8,12 +8,13 @@ use tokio::time::timeout;
 
 use crate::entry::{self, Entry, Source};
 use crate::errors;
+use crate::router::Route;
 use crate::server::{Address, Server};
 use crate::session::{Session, Watch};
 use crate::streams::Streams;
 
 /// How long the server holds a read. Longer costs an idle sidecar less, and hides a dead connection for longer.
-const BLOCK: Duration = Duration::from_secs(5);
+pub const BLOCK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Reader {
@@ -30,23 +31,27 @@ pub struct Read {
 impl Reader {
     /// Waits for up to `count` entries of each stream. If this fails or is dropped, call [`Self::hang_up`].
     pub async fn read(&mut self, streams: &Streams, count: usize) -> Result<Read, BrokerError> {
-        let server = &streams.route.server().await?;
-        let reply = self.ask(server, &command(streams, count)).await.inspect_err(|_| streams.route.doubt())?;
-        if streams.route.redirection(&server.address, &reply).is_some_and(|redirection| redirection.moved) {
-            return Ok(Read::default());
-        }
+        let reply = self.ask(&streams.route, &command(streams, count)).await?;
         if errors::is_missing(&reply) {
             tracing::warn!(stream = streams.key(Source::Main), group = streams.group, "making a vanished group anew");
             return Box::pin(streams.create()).await.map(|()| Read::default());
         }
         match reply {
             Value::Nil => Ok(Read::default()),
-            Value::ServerError(error) => Err(errors::refused(server, &error)),
-            reply => parse(streams, reply).ok_or_else(|| errors::unexpected(server)),
+            Value::ServerError(error) => Err(errors::refused(streams.route.topology(), &error)),
+            reply => parse(streams, reply).ok_or_else(|| streams.route.unexpected()),
         }
     }
 
-    async fn ask(&mut self, server: &Server, read: &Cmd) -> Result<Value, BrokerError> {
+    /// Sends a read that blocks for [`BLOCK`]. If its slot has moved, it finds nothing and the next one follows.
+    pub async fn ask(&mut self, route: &Route, read: &Cmd) -> Result<Value, BrokerError> {
+        let server = &route.server().await?;
+        let reply = self.ask_at(server, read).await.inspect_err(|_| route.doubt())?;
+        let has_moved = route.redirection(&server.address, &reply).is_some_and(|redirection| redirection.moved);
+        Ok(if has_moved { Value::Nil } else { reply })
+    }
+
+    async fn ask_at(&mut self, server: &Server, read: &Cmd) -> Result<Value, BrokerError> {
         let (_, session) = match self.session.take().filter(|(to, session)| *to == server.address && session.is_open())
         {
             Some(open) => self.session.insert(open),

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::tls::Tls;
+use pillion_tls::Tls;
 
 #[derive(Clone)]
 pub struct Server {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_core::{Caveat, HandlerLimit, OptionError, OptionReader, Options, Profile, Promise, Support, duration};
+use pillion_core::{Caveat, HandlerLimit, OptionError, OptionReader, Options, Profile, Promise, duration};
+use pillion_tls::{Tls, Trust, read_identity};
 
 use crate::options::OPTIONS;
 use crate::server::{Access, Address, parse_port, split_address};
 use crate::sweeper::SWEEP_EVERY;
-use crate::tls::Tls;
 use crate::topology::{Kind, Topology};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -41,7 +41,7 @@ pub enum Trim {
 impl Settings {
     pub fn read(options: &Options) -> Result<Self, Vec<OptionError>> {
         let mut reader = options.reader();
-        refuse_unsupported(&mut reader);
+        reader.refuse_unsupported(OPTIONS);
         let topology = read_topology(&mut reader);
         let leases = read_leases(&mut reader);
         let trim = read_trim(&mut reader);
@@ -62,16 +62,13 @@ impl Settings {
     }
 }
 
-fn refuse_unsupported(reader: &mut OptionReader) {
-    for option in OPTIONS.iter().filter(|option| option.support == Support::Refused) {
-        if reader.flag(option.name) == Some(true) {
-            reader.refuse(option.name, format!("cannot be used as written. {}", option.meaning));
-        }
-    }
+fn read_tls(reader: &mut OptionReader) -> Option<Tls> {
+    let trust = if reader.flag("insecureSkipTLSVerify") == Some(true) { Trust::Anyone } else { Trust::SYSTEM };
+    reader.flag("enableTLS")?.then(|| Tls::new(trust, read_identity(reader)))
 }
 
 fn read_topology(reader: &mut OptionReader) -> Topology {
-    let tls = Tls::read(reader).map(Arc::new);
+    let tls = read_tls(reader).map(Arc::new);
     let database = reader.number("redisDB", "a database number, from 0").unwrap_or(0);
     let dial_timeout = read_timeout(reader, "dialTimeout");
     let patience = read_timeout(reader, "readTimeout").max(Duration::from_secs(1));

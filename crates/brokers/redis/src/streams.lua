@@ -247,16 +247,16 @@ local function count_range(stream, from, to)
   return count, false
 end
 
+-- Its cost follows the backlog and not the history, and it reads no entry if there is no backlog.
 local function unread_in_topic(state, length)
   local last_read = state['last-delivered-id']
-  local topic = to_map(redis.call('XINFO', 'STREAM', main))
-  if length == 0 or last_read == topic['last-generated-id'] then return 0 end
+  if last_read == LAST_ID or not redis.call('XRANGE', main, '(' .. last_read, '+', 'COUNT', 1)[1] then return 0 end
   -- The server's `lag` is missing before Redis 7, and can be missing or too high once an entry was removed.
-  if state.lag and topic['entries-added'] == length then return state.lag end
-  local read, all_read_counted = count_range(main, '-', last_read)
-  if all_read_counted then return length - read end
+  if state.lag and to_map(redis.call('XINFO', 'STREAM', main))['entries-added'] == length then return state.lag end
   local unread, all_unread_counted = count_range(main, '(' .. last_read, '+')
   if all_unread_counted then return unread end
+  local read, all_read_counted = count_range(main, '-', last_read)
+  if all_read_counted then return length - read end
   return math.max(unread, math.min(state.lag or length, length - read))
 end
 

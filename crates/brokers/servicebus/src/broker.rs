@@ -1,9 +1,11 @@
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use pillion_azure::amqp::{Client, Fault, Payload};
-use pillion_core::{Backlog, Broker, BrokerError, Consumer, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored};
+use pillion_core::{
+    Backlog, Broker, BrokerError, Consumer, CountPace, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored,
+};
 
 use crate::admin::{Admin, Description};
 use crate::consumer::ServiceBusConsumer;
@@ -11,11 +13,14 @@ use crate::entity::Entity;
 use crate::feeder::Feeder;
 use crate::findings;
 use crate::inspect::Inspector;
-use crate::layout::{Kind, Layout, requires_sessions};
+use crate::layout::{Kind, Layout, check_name, requires_sessions};
 use crate::message::{to_copy, with_record};
 use crate::publisher::Publisher;
 use crate::settings::Settings;
 use crate::tray::Tray;
+
+/// A count costs 20 of the Standard tier's 1,000 credits a second.
+const COUNT_EVERY: Duration = Duration::from_secs(2);
 
 pub struct ServiceBus {
     /// What a Dapr topic is here.
@@ -26,6 +31,7 @@ pub struct ServiceBus {
     /// `None` with `disableEntityManagement`.
     admin: Option<Arc<Admin>>,
     publisher: Publisher,
+    pace: CountPace,
 }
 
 impl ServiceBus {
@@ -33,7 +39,7 @@ impl ServiceBus {
         let client = Client::new(settings.namespace.clone(), settings.patience);
         let admin = settings.manages.then(|| Arc::new(Admin::new(settings.namespace.clone(), settings.creation)));
         let publisher = Publisher::new(kind, client.clone(), admin.clone());
-        Self { kind, profile: settings.profile(), settings, client, admin, publisher }
+        Self { kind, profile: settings.profile(), settings, client, admin, publisher, pace: CountPace::default() }
     }
 
     fn admin_of(&self, layout: &Layout) -> Option<&Arc<Admin>> {
@@ -56,7 +62,9 @@ impl ServiceBus {
         };
         let feeders = layout.addresses(queue).into_iter().enumerate().map(feeder).collect();
         let sessions = layout.sessions.filter(|_| live);
-        ServiceBusConsumer::join(tray, feeders, sessions, &self.settings).await
+        // maxActiveMessages is for the app. A command holds every dead letter that it passes over.
+        let most_held = if live { self.settings.most_held } else { usize::MAX };
+        ServiceBusConsumer::join(tray, feeders, sessions, self.settings.renewal, most_held).await
     }
 
     /// Provisions if it may. The Listen right is enough for an entity that exists.
@@ -106,14 +114,17 @@ impl Broker for ServiceBus {
     }
 
     async fn provision(&self, group: &Group) -> Result<(), BrokerError> {
-        let layout = Layout::of(self.kind, group)?;
-        if let Some(admin) = self.admin_of(&layout) {
-            admin.provide(&layout).await?;
-            if let Some(replay) = &layout.replay {
-                admin.provide_replay(replay).await?;
-            }
+        let inspector = self.inspector(group)?;
+        let layout = &inspector.layout;
+        let Some(admin) = self.admin_of(layout) else {
+            // A topic discards what no subscription waits for. A queue that is missing refuses it.
+            return if layout.topic.is_some() { inspector.find().await } else { Ok(()) };
+        };
+        match (admin.provide(layout).await, &layout.replay) {
+            (Err(denial), _) if denial.kind == ErrorKind::Denied => inspector.find().await.map_err(|_| denial),
+            (Ok(_), Some(replay)) => admin.provide_replay(replay).await.map(drop),
+            (provided, _) => provided.map(drop),
         }
-        Ok(())
     }
 
     async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
@@ -136,6 +147,20 @@ impl Broker for ServiceBus {
         Ok(Arc::new(self.join(&layout, queue).await?))
     }
 
+    async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
+        let refuse = |why: &str| Err(BrokerError::rejected(format!("{topic:?} cannot be watched: {why}")));
+        check_name(self.kind, topic)?;
+        let admin = match (self.kind, &self.admin) {
+            (Kind::Queue, _) => return refuse("a queue gives each message to one receiver; use `pillion peek`"),
+            (_, None) => return refuse("that takes a subscription of its own, and disableEntityManagement is set"),
+            (_, Some(admin)) => admin,
+        };
+        if admin.describe(Kind::Topic, topic).await?.is_none() {
+            return refuse("there is no such topic yet");
+        }
+        self.consume(&Group::onlooker(topic), Queue::Live).await
+    }
+
     async fn replay(&self, group: &Group, message: &Message) -> Result<(), BrokerError> {
         let layout = Layout::of(self.kind, group)?;
         let queue = layout.replay.as_ref().or((self.kind == Kind::Queue).then_some(&layout.path)).ok_or_else(|| {
@@ -152,7 +177,15 @@ impl Broker for ServiceBus {
     async fn backlog(&self, group: &Group, queue: Queue) -> Result<Backlog, BrokerError> {
         let (inspector, as_of) = (self.inspector(group)?, SystemTime::now());
         let admin = self.admin_of(&inspector.layout).map(|admin| &**admin);
-        Ok(Backlog { waiting: inspector.count(admin, queue).await?, running: None, as_of })
+        Ok(Backlog { waiting: inspector.count(admin, queue, &self.pace).await?, running: None, as_of })
+    }
+
+    fn count_every(&self) -> Duration {
+        self.pace.period(COUNT_EVERY)
+    }
+
+    async fn usable_replicas(&self, group: &Group) -> Result<Option<u64>, BrokerError> {
+        if self.orders(group) { self.inspector(group)?.sessions().await } else { Ok(None) }
     }
 
     async fn peek(

@@ -20,7 +20,6 @@ use crate::layout::{Layout, Sessions};
 use crate::lock::{self, Ending, Lock, Taken};
 use crate::message::dead_letter_properties;
 use crate::sessions;
-use crate::settings::Settings;
 use crate::tray::Tray;
 
 const MOST_IN_A_RENEWAL: usize = 100;
@@ -65,13 +64,14 @@ impl ServiceBusConsumer {
         tray: Arc<Tray>,
         feeders: Vec<Feeder>,
         sessions: Option<Sessions>,
-        settings: &Settings,
+        renewal: Option<Duration>,
+        most_held: usize,
     ) -> Result<Self, BrokerError> {
         let entities = feeders.iter().map(|feeder| feeder.entity.clone()).collect();
         let (mut running, mut others) = (JoinSet::new(), JoinSet::new());
         for feeder in feeders {
             if let Some(sessions) = sessions.filter(|_| feeder.index == 0) {
-                others.spawn(sessions::accept(feeder, sessions, settings.renewal));
+                others.spawn(sessions::accept(feeder, sessions, renewal));
                 continue;
             }
             let origin = match feeder.attach(feeder.entity.source()).await {
@@ -88,8 +88,8 @@ impl ServiceBusConsumer {
         Ok(Self {
             entities,
             tray,
-            renewal: settings.renewal,
-            most_held: settings.most_held,
+            renewal,
+            most_held,
             book: Mutex::default(),
             freed: Notify::new(),
             feeders: Mutex::new(running),

@@ -27,8 +27,10 @@ pub async fn of(
                 return Ok(findings);
             }
             Err(error) if error.kind != ErrorKind::Denied => return Err(error),
-            Err(error) => findings.push(format!("backlogs are counted only up to {MOST_COUNTED}: {error}")),
+            Err(error) => findings.push(counted_by_peeking(&error.cause)),
         }
+    } else if layout.is_entity() {
+        findings.push(counted_by_peeking("disableEntityManagement is set, so the admin API is not asked"));
     }
     for (index, (kind, path)) in Vec::from_iter(layout.entities().enumerate()) {
         let effect = if index == 0 { "nothing is delivered" } else { "dead letters cannot be replayed" };
@@ -44,6 +46,10 @@ pub async fn of(
         }
     }
     Ok(findings)
+}
+
+fn counted_by_peeking(cause: &str) -> String {
+    format!("backlogs are counted only up to {MOST_COUNTED}, and a long one less often, which slows scaling: {cause}")
 }
 
 fn differences(layout: &Layout, found: Description, written: Creation) -> impl Iterator<Item = String> {

@@ -1,16 +1,25 @@
 //! Reading a group without taking anything: peeking and counting.
 
+use std::time::Duration;
+
 use pillion_azure::amqp::{self, Client, Fault, Value, field_of, number_of};
-use pillion_core::{BrokerError, ErrorKind, Peeked, Queue};
+use pillion_core::{BrokerError, CountPace, ErrorKind, Peeked, Queue};
 
 use crate::admin::Admin;
 use crate::entity::Entity;
 use crate::layout::Layout;
 use crate::message::{SEQUENCE_NUMBER, from_broker};
+use crate::publisher::missing;
 
 const PAGE: usize = 100;
 /// Without the admin API a count means reading the messages, so it stops here.
 pub const MOST_COUNTED: usize = 1000;
+/// Each message that is read costs one of the Standard tier's 1,000 credits a second. This keeps counts to 2% of them.
+const REST_PER_MESSAGE: Duration = Duration::from_millis(50);
+/// More sessions than this bound nothing.
+const MOST_SESSIONS: usize = 100;
+/// As the time of the last update, this asks for the sessions that have messages. It is .NET's latest time.
+const WITH_MESSAGES: i64 = 253_402_300_800_000;
 
 pub struct Inspector<'a> {
     pub client: &'a Client,
@@ -19,7 +28,7 @@ pub struct Inspector<'a> {
 
 impl Inspector<'_> {
     /// Locked messages count too, and scheduled ones do not.
-    pub async fn count(&self, admin: Option<&Admin>, queue: Queue) -> Result<u64, BrokerError> {
+    pub async fn count(&self, admin: Option<&Admin>, queue: Queue, pace: &CountPace) -> Result<u64, BrokerError> {
         if let Some(admin) = admin {
             match self.ask_for_count(admin, queue).await {
                 Ok(Some(count)) => return Ok(count),
@@ -29,7 +38,34 @@ impl Inspector<'_> {
         }
         let mut count = 0;
         self.scan(queue, None, MOST_COUNTED, |_, _| count += 1).await?;
+        pace.rest(REST_PER_MESSAGE * count as u32);
         Ok(count)
+    }
+
+    /// Fails unless the queue or subscription exists. It needs only the Listen right.
+    pub async fn find(&self) -> Result<(), BrokerError> {
+        match read_page(&Entity::new(self.client, self.layout.path.clone(), None), 0, 1).await {
+            Err(fault) if fault.is(Fault::NOT_FOUND) => Err(missing(self.layout.kind(), &self.layout.path)),
+            page => Ok(page.map(drop)?),
+        }
+    }
+
+    /// The sessions that have messages. `None` if that is no bound: they are many, Azure does not say, or there are
+    /// replayed messages, which any replica may take.
+    pub async fn sessions(&self) -> Result<Option<u64>, BrokerError> {
+        let fields = [
+            ("last-updated-time", Value::Timestamp(WITH_MESSAGES.into())),
+            ("skip", Value::Int(0)),
+            ("top", Value::Int(MOST_SESSIONS as i32)),
+        ];
+        let entity = Entity::new(self.client, self.layout.path.clone(), None);
+        let sessions = match entity.ask("get-message-sessions", None, fields).await {
+            Err(fault) if !fault.error.is_transient() => 0,
+            answer => items(answer?.field("sessions-ids")).len(),
+        };
+        let mut has_replays = false;
+        self.scan(Queue::Live, Some("r-1"), 1, |_, _| has_replays = true).await?;
+        Ok(((1..MOST_SESSIONS).contains(&sessions) && !has_replays).then_some(sessions as u64))
     }
 
     /// `None` if Azure leaves the counts out.
@@ -94,14 +130,18 @@ impl Inspector<'_> {
 
 pub async fn read_page(entity: &Entity, from: i64, count: usize) -> Result<Vec<amqp::Message>, Fault> {
     let fields = [("from-sequence-number", Value::Long(from)), ("message-count", Value::Int(count as i32))];
-    let entries = match entity.ask("peek-message", None, fields).await?.field("messages") {
-        Some(Value::List(entries)) => entries,
-        Some(Value::Array(entries)) => entries.into_inner(),
-        _ => Vec::new(),
-    };
+    let entries = items(entity.ask("peek-message", None, fields).await?.field("messages"));
     let decode = |entry| match field_of(entry, "message") {
         Some(Value::Binary(bytes)) => amqp::Message::decode(bytes.into_vec().into()),
         _ => Err(BrokerError::unavailable("the broker's answer to a peek has an entry without a message").into()),
     };
     entries.into_iter().map(decode).collect()
+}
+
+fn items(list: Option<Value>) -> Vec<Value> {
+    match list {
+        Some(Value::List(items)) => items,
+        Some(Value::Array(items)) => items.into_inner(),
+        _ => Vec::new(),
+    }
 }

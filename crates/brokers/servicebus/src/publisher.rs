@@ -25,6 +25,8 @@ const MOST_IN_A_BATCH: usize = 100;
 const ENVELOPE_BYTES: usize = 2048;
 /// A look at a topic costs as much of the namespace's quota as ten messages.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// Past this many topics, those that are not in use are forgotten.
+const REMEMBERED_TOPICS: usize = 1024;
 const LOOK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
@@ -95,6 +97,9 @@ impl Publisher {
             return Ok(target.clone());
         }
         check_name(self.kind, topic)?;
+        if targets.len() >= REMEMBERED_TOPICS {
+            targets.retain(|_, target| Arc::strong_count(target) > 1);
+        }
         let next_look = Mutex::new((self.kind == Kind::Topic).then(Instant::now));
         Ok(targets
             .entry(topic.to_owned())

@@ -1,6 +1,5 @@
 //! A component's options, checked.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use pillion_azure::{Credential, Namespace};
@@ -42,9 +41,9 @@ impl Settings {
         let namespace = namespace(reader);
         let manages = !reader.flag("disableEntityManagement").unwrap_or(false);
         let patience = seconds(reader, "timeoutInSec").flatten().unwrap_or(10 * SECOND);
-        let most_held = count(reader, "maxActiveMessages", 1..=u32::MAX).unwrap_or(1000) as usize;
+        let most_held = reader.count("maxActiveMessages", 1..=u32::MAX).unwrap_or(1000) as usize;
         let renewal = seconds(reader, "lockRenewalInSec").unwrap_or(Some(20 * SECOND));
-        let handlers = count(reader, "maxConcurrentHandlers", 0..=u32::MAX).filter(|calls| *calls > 0);
+        let handlers = reader.count("maxConcurrentHandlers", 0..=u32::MAX).filter(|calls| *calls > 0);
         let call_deadline = seconds(reader, "handlerTimeoutInSec").flatten();
         let creation = Creation::read(reader);
         owned.finish()?;
@@ -89,7 +88,7 @@ impl Creation {
         Self {
             lock: reader.parse("lockDurationInSec", "from 1 to 300 seconds; longer calls renew their lock", lockable),
             time_to_live: reader.parse(life, "a number of seconds above 0", lasting),
-            deliveries: count(reader, "maxDeliveryCount", 1..=i32::MAX as u32),
+            deliveries: reader.count("maxDeliveryCount", 1..=i32::MAX as u32),
             auto_delete,
         }
     }
@@ -107,11 +106,6 @@ fn namespace(reader: &mut OptionReader) -> Option<Namespace> {
         (None, None) => ("connectionString", Err("is needed, or namespaceName to sign in with Entra ID".into())),
     };
     namespace.map_err(|problem| reader.refuse(option, problem)).ok()
-}
-
-fn count(reader: &mut OptionReader, name: &'static str, range: RangeInclusive<u32>) -> Option<u32> {
-    let expected = format!("a whole number from {} to {}", range.start(), range.end());
-    reader.parse(name, &expected, |text| text.parse().ok().filter(|count| range.contains(count)))
 }
 
 fn seconds(reader: &mut OptionReader, name: &'static str) -> Option<Option<Duration>> {

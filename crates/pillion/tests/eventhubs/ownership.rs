@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use pillion_testkit::conformance::QUIET;
+use pillion_core::Queue;
+use pillion_testkit::conformance::{Member, QUIET, group};
 use pillion_testkit::{Call, Signal, eventually};
 
 use crate::scene::{HUB, SHORT_LEASE, Scene};
@@ -90,4 +91,33 @@ async fn a_frozen_replica_loses_its_partition_and_says_so() {
     [first, again].into_iter().for_each(Call::succeed);
     scene.backlog_falls_to(0).await;
     frozen.app.expect_no_call(QUIET).await;
+}
+
+#[tokio::test]
+async fn a_thawed_replica_starts_nothing_that_it_had_read_ahead() {
+    let scene = Scene::new(1, &[SHORT_LEASE, ("enableInOrderMessageDelivery", "true")]).await;
+    let frozen = scene.replica().await;
+    scene.publish(0..20, &[]).await;
+    let first = frozen.call(0).await;
+    let other = scene.replica().await;
+    frozen.sidecar.signal(Signal::STOP);
+    first.succeed();
+    for number in 0..20 {
+        other.call(number).await.succeed();
+    }
+    scene.backlog_falls_to(0).await;
+    other.stop().await;
+    frozen.sidecar.signal(Signal::CONT);
+    scene.publish([20], &[]).await;
+    frozen.call(20).await.succeed();
+}
+
+#[tokio::test]
+async fn a_tail_does_not_evict_an_app_that_reads_the_default_group() {
+    let scene = Scene::new(1, &[]).await;
+    let app = Member::join(&*scene.client, &group(HUB, "$Default"), Queue::Live).await;
+    scene.publish([0], &[]).await;
+    app.take(1).await;
+    let refusal = scene.client.tail(HUB).await.err().expect("a refusal");
+    assert!(refusal.cause.contains("$Default, which is in use"), "{refusal}");
 }

@@ -186,6 +186,26 @@ async fn a_frozen_replicas_job_is_taken_over_and_counted() {
 }
 
 #[tokio::test]
+async fn a_thawed_replica_starts_nothing_that_it_had_read_ahead() {
+    let scene = Scene::new(1, &[SHORT_SESSION]).await;
+    let (frozen, other) = (scene.replica("b").await, scene.replica("c").await);
+    for number in 0..20 {
+        scene.publish(number, &[]).await;
+    }
+    let first = frozen.call(0).await;
+    frozen.sidecar.signal(Signal::STOP);
+    first.succeed();
+    for number in 0..20 {
+        other.call(number).await.succeed();
+    }
+    scene.backlog_falls_to(0).await;
+    other.stop().await;
+    frozen.sidecar.signal(Signal::CONT);
+    scene.publish(20, &[]).await;
+    frozen.call(20).await.succeed();
+}
+
+#[tokio::test]
 async fn without_side_topics_the_repeat_is_counted_and_check_says_so() {
     let kafka = Kafka::shared().await;
     let (server, address) = (kafka.server.clone(), format!("127.0.0.1:{}", kafka.server.doors().sasl));

@@ -35,6 +35,7 @@ async fn a_user_who_may_create_nothing_uses_what_exists(site: Site) {
     let (owner, site) = (site.open(), site.with(&[("connectionString", &uri)]));
     let broker = site.open();
     assert_eq!(broker.provision(&site.workers(&[])).await.unwrap_err().kind, ErrorKind::Denied);
+    assert_says(&broker.findings(&site.workers(&[])).await.unwrap()[0], "running jobs are left out");
     owner.provision(&site.workers(&[])).await.unwrap();
 
     let app = site.app(&[("maxAttempts", "1")]).await;

@@ -21,6 +21,8 @@ on_both_versions!(
     transient_unconfirmed_publishes_arrive,
     a_long_queue_is_paged_in_order,
     a_visit_does_not_delete_a_queue,
+    a_tail_sees_every_key_or_refuses,
+    a_single_active_consumer_is_one_usable_replica,
 );
 
 async fn by_default_the_queue_lasts_and_the_exchange_is_daprds(site: Site) {
@@ -173,4 +175,27 @@ async fn a_visit_does_not_delete_a_queue(site: Site) {
     visitor.finish(&[taken[0].loan.receipt]).await.unwrap();
     visitor.close().await;
     site.join(&[]).await.expect(["left"]).await;
+}
+
+async fn a_tail_sees_every_key_or_refuses(mut site: Site) {
+    for (kind, is_watched) in [("topic", true), ("headers", true), ("direct", false), ("x-consistent-hash", false)] {
+        site = site.with(&[("exchangeKind", kind), ("exchangeDeclareMode", "")]);
+        let topic = site.broker.name(kind);
+        site.open().publish(&topic, &message("makes the exchange", &[])).await.unwrap();
+        // The options need not say what the exchange is.
+        site = site.with(&[("exchangeKind", ""), ("exchangeDeclareMode", "passive")]);
+        let broker = site.open();
+        if is_watched {
+            let tail = Member::tail(&*broker, &topic).await;
+            broker.publish(&topic, &message("seen", &[("routingKey", "a.b")])).await.unwrap();
+            tail.expect(["seen"]).await;
+        } else {
+            assert_says(broker.tail(&topic).await.err().expect(kind), &format!("of the kind {kind}"));
+        }
+    }
+}
+
+async fn a_single_active_consumer_is_one_usable_replica(site: Site) {
+    let single = site.workers(&[("singleActiveConsumer", "true")]);
+    assert_eq!(site.open().usable_replicas(&single).await.unwrap(), Some(1));
 }

@@ -51,6 +51,9 @@ macro_rules! on_version {
                     a_lost_lease_is_reported_and_fenced [],
                     backlog_counts_waiting_and_running [],
                 );
+                conformance_suite!(@operating needs, on_quorum_queue($version, needs).await,
+                    work_is_counted_from_before_the_first_replica_to_its_end [],
+                );
                 conformance_suite!(@sidecars needs, on_quorum_queue($version, needs).await,
                     replicas_compete_for_messages [],
                     a_job_may_outlast_many_leases [],

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use pillion_core::{ErrorKind, Group, Queue};
 use pillion_servicebus::{QUEUES, TOPICS};
 use pillion_testkit::conformance::{Member, QUIET, group, publish_each};
+use pillion_testkit::{TestApp, eventually, subscription};
 use serde_json::json;
 
 use crate::{Bus, JOBS, message};
@@ -54,9 +55,47 @@ async fn without_entity_management_no_admin_call_is_made_and_what_is_missing_is_
         assert_eq!(broker.backlog(&jobs, queue).await.unwrap().waiting, count);
     }
     let replay = "pillion-replay/jobs/worker";
-    assert!(matches!(&broker.findings(&jobs).await.unwrap()[..], [finding] if finding.contains(replay)));
+    let findings = broker.findings(&jobs).await.unwrap();
+    assert!(matches!(&findings[..], [count, queue] if count.contains("up to 1000") && queue.contains(replay)));
+    assert!(broker.tail("jobs").await.err().unwrap().cause.contains("disableEntityManagement"));
     assert!(broker.replay(&jobs, &message(0, &[])).await.unwrap_err().cause.contains(replay));
     assert_eq!(bus.count("admin GET") + bus.count("admin PUT"), 0);
+}
+
+#[tokio::test]
+async fn without_entity_management_a_letter_is_parked_until_its_topic_has_our_subscription() {
+    let bus = Bus::start(&TOPICS).await;
+    bus.open().publish("failed", &message("makes the topic", &[])).await.unwrap();
+    bus.azure.create(JOBS, json!({}));
+    let bus = bus.with("disableEntityManagement", true);
+    let mut jobs = subscription("jobs");
+    jobs["deadLetterTopic"] = "failed".into();
+    let app = TestApp::start([jobs]).await;
+    let (sidecar, broker) = (bus.worker(&app).await, bus.open());
+    for (topic, queue) in [("jobs", Queue::Dead), ("failed", Queue::Live)] {
+        sidecar.publish("jobs", 7).await;
+        app.next_call().await.answer(500, "oops");
+        let letters = async || broker.backlog(&group(topic, "worker"), queue).await.unwrap().waiting;
+        eventually(&format!("a letter of {topic}"), async || letters().await == 1).await;
+        if queue == Queue::Dead {
+            bus.azure.create("failed/Subscriptions/worker", json!({}));
+        }
+    }
+}
+
+#[tokio::test]
+async fn sessions_bound_the_usable_replicas_until_there_is_a_replay() {
+    let (bus, mut jobs) = (Bus::start(&TOPICS).await, group("jobs", "worker"));
+    jobs.metadata.insert("requireSessions".into(), "true".into());
+    let broker = bus.open();
+    broker.provision(&jobs).await.unwrap();
+    for session in ["a", "b", "a", "a", "b"] {
+        broker.publish("jobs", &message(1, &[("SessionId", session)])).await.unwrap();
+    }
+    assert_eq!(broker.backlog(&jobs, Queue::Live).await.unwrap().waiting, 5);
+    assert_eq!(broker.usable_replicas(&jobs).await.unwrap(), Some(2));
+    broker.replay(&jobs, &message(2, &[])).await.unwrap();
+    assert_eq!(broker.usable_replicas(&jobs).await.unwrap(), None);
 }
 
 #[tokio::test]
@@ -69,6 +108,7 @@ async fn send_and_listen_are_enough_for_an_entity_that_exists() {
     assert!(error.kind == ErrorKind::Denied && error.cause.contains("Manage right"), "{error}");
 
     bus.azure.create("jobs", json!({}));
+    broker.provision(&jobs).await.unwrap();
     publish_each(&*broker, "jobs", ["job"]).await;
     assert_eq!(broker.backlog(&jobs, Queue::Live).await.unwrap().waiting, 1);
     Member::join(&*broker, &jobs, Queue::Live).await.expect(["job"]).await;

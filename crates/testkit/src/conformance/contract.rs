@@ -16,7 +16,7 @@ impl Subject {
     }
 
     /// The messages as they were published.
-    fn messages(&self, deliveries: Vec<Delivery>) -> Vec<Message> {
+    pub(super) fn messages(&self, deliveries: Vec<Delivery>) -> Vec<Message> {
         deliveries.into_iter().map(|delivery| self.as_published(delivery.message)).collect()
     }
 
@@ -46,7 +46,14 @@ impl Subject {
         if self.quirks().forgets_failures { 0 } else { failures }
     }
 
-    async fn assert_backlog(&self, broker: &Arc<dyn Broker>, group: &Group, queue: Queue, waiting: u64, running: u64) {
+    pub(super) async fn assert_backlog(
+        &self,
+        broker: &Arc<dyn Broker>,
+        group: &Group,
+        queue: Queue,
+        waiting: u64,
+        running: u64,
+    ) {
         let count = async || broker.backlog(group, queue).await.unwrap();
         if self.quirks().sees_only_waiting {
             return eventually(&format!("{waiting} to wait"), async || count().await.waiting == waiting).await;
@@ -63,11 +70,11 @@ impl Subject {
     }
 
     /// Waits until a request that an earlier fetch left open has ended, and has given back what it took.
-    async fn outlast_stopped_fetches(&self) {
+    pub(super) async fn outlast_stopped_fetches(&self) {
         sleep(6 * QUIET).await;
     }
 
-    async fn join(&self, broker: &Arc<dyn Broker>) -> Member {
+    pub(super) async fn join(&self, broker: &Arc<dyn Broker>) -> Member {
         Member::join(&**broker, &self.workers(), Queue::Live).await
     }
 

@@ -29,6 +29,14 @@ impl Member {
         Self(within("joining a group", broker.consume(group, queue)).await.expect("joining a group"))
     }
 
+    pub async fn visit(broker: &dyn Broker, group: &Group, queue: Queue) -> Self {
+        Self(within("visiting a group", broker.visit(group, queue)).await.expect("visiting a group"))
+    }
+
+    pub async fn tail(broker: &dyn Broker, topic: &str) -> Self {
+        Self(within("a tail", broker.tail(topic)).await.expect("a tail"))
+    }
+
     /// Fetches until it has exactly `count` messages.
     pub async fn take(&self, count: usize) -> Vec<Delivery> {
         let (mut taken, never) = (Vec::new(), CancellationToken::new());

@@ -1,10 +1,12 @@
-//! What every driver must do, in two layers: the broker contract itself, and the promises through the real binary.
+//! What every driver must do, in three layers: the broker contract itself, what scaling and the commands need of it,
+//! and the promises through the real binary.
 //!
 //! A case names the promises that it needs. It is waived only for a driver whose own profile gives one of them up,
 //! and then says so on standard error.
 
 pub mod contract;
 mod member;
+pub mod operating;
 pub mod sidecars;
 
 use std::io::Write;
@@ -130,6 +132,14 @@ macro_rules! conformance_suite {
             provisioning_keeps_messages_and_changes_nothing [],
             messages_outlast_the_process [Stored] restarts,
             per_process_groups_get_a_copy_and_do_not_last [Stored],
+        );
+        $crate::conformance_suite!(@operating $needs, $subject,
+            work_is_counted_from_before_the_first_replica_to_its_end [],
+            partitions_bound_the_usable_replicas [] partitions,
+            a_member_that_never_fetches_takes_nothing [Stored],
+            a_tail_sees_what_is_new_and_takes_nothing [],
+            a_tail_leaves_no_subscription_behind [],
+            chosen_dead_letters_go_and_the_rest_stay [],
         );
         $crate::conformance_suite!(@sidecars $needs, $subject,
             replicas_compete_for_messages [SharedFairly] partitions,

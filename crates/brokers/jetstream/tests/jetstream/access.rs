@@ -90,6 +90,15 @@ async fn a_user_with_daprds_rights_can_work_but_not_park() {
 }
 
 #[tokio::test]
+async fn a_tail_that_may_not_subscribe_says_so() {
+    let mut server = start().await;
+    let user = r#"{ user: app, password: pw, permissions: { subscribe: ["_INBOX.>"] } }"#;
+    server.restart_with(&format!("authorization {{ users: [{user}] }}")).await;
+    let broker = try_open(&format!("app:pw@127.0.0.1:{}", server.port()), &[]).unwrap();
+    assert_denied(broker.tail("jobs").await.map(drop));
+}
+
+#[tokio::test]
 async fn a_domain_is_where_the_api_is_asked() {
     let server = NatsServer::start_with("jetstream { store_dir: store, domain: hub }").await;
     server.add_stream("WORK", &["jobs"]).await;

@@ -69,3 +69,12 @@ async fn without_a_queue_group_one_replica_holds_the_consumer_and_keeps_its_mess
     second.expect(["3"]).await;
     second.expect_nothing(QUIET).await;
 }
+
+#[tokio::test]
+async fn what_a_consumer_lets_out_bounds_the_usable_replicas() {
+    let server = start().await;
+    let usable = async |options| open(&server, options).usable_replicas(&workers()).await.unwrap();
+    assert_eq!(usable(&[("maxAckPending", "3")]).await, Some(3));
+    add_consumer(&server, json!({ "deliver_subject": "_INBOX.a" })).await;
+    assert_eq!(usable(&[("durableName", "app")]).await, Some(1));
+}

@@ -10,9 +10,9 @@ use pillion_core::{Broker, ErrorKind};
 use pillion_testkit::conformance::publish_each;
 use pillion_testkit::kafka::PASSWORD;
 use pillion_testkit::{Call, Certificates, TestApp};
+use pillion_tls::rustls::pki_types::PrivatePkcs8KeyDer;
+use pillion_tls::rustls::pki_types::pem::PemObject;
 use ring::signature::{KeyPair, RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey};
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use crate::{Scene, message};

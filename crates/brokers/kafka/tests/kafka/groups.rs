@@ -1,8 +1,9 @@
 //! Where a group starts, and what it commits.
 
 use pillion_core::{Credit, Lanes, Queue};
-use pillion_testkit::PATIENCE;
 use pillion_testkit::conformance::{Member, QUIET, group, publish_each};
+use pillion_testkit::{PATIENCE, eventually};
+use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -32,6 +33,30 @@ async fn a_new_group_commits_its_start_on_every_partition() {
     let from_oldest = scene.open(&[("initialOffset", "oldest"), ("consumerGroup", &scene.test.name("other"))]);
     assert_eq!(scene.backlog(&from_oldest).await, 1);
     scene.join(&from_oldest).await.expect(["history"]).await;
+}
+
+/// As Kafka does after `offsets.retention.minutes`.
+async fn forget_the_group(scene: &Scene) {
+    let admin: AdminClient<_> = scene.foreign().create().unwrap();
+    let delete = async || admin.delete_groups(&[&scene.group.consumer_id], &AdminOptions::new()).await.unwrap();
+    eventually("the group to be empty", async || delete().await[0].is_ok()).await;
+    assert_eq!(committed(scene, 1), [Offset::Invalid]);
+}
+
+#[tokio::test]
+async fn a_group_that_kafka_has_forgotten_skips_and_repeats_nothing() {
+    let scene = Scene::new(1).await;
+    publish_each(&*scene.open(&[]), &scene.topic, ["history"]).await;
+    scene.open(&[]).provision(&scene.group).await.unwrap();
+    for job in ["before the first replica", "at zero replicas"] {
+        let broker = scene.open(&[]);
+        publish_each(&*broker, &scene.topic, [job]).await;
+        forget_the_group(&scene).await;
+        assert_eq!(scene.backlog(&broker).await, 1);
+        let member = scene.join(&broker).await;
+        member.finish_all(&member.expect([job]).await).await;
+        member.close().await;
+    }
 }
 
 #[tokio::test]
@@ -65,7 +90,7 @@ async fn a_partition_that_is_added_later_is_read_from_its_start() {
     scene.open(&[]).provision(&scene.group).await.unwrap();
     scene.server.grow_topic(&scene.topic, 2).await;
     let (broker, early) = (scene.open(&[]), message("early", &[("partitionNumber", "1")]));
-    pillion_testkit::eventually("the new partition", async || broker.publish(&scene.topic, &early).await.is_ok()).await;
+    eventually("the new partition", async || broker.publish(&scene.topic, &early).await.is_ok()).await;
     scene.join(&broker).await.expect(["early"]).await;
 }
 
@@ -92,6 +117,7 @@ async fn another_programs_offset_is_followed_even_past_the_end_of_the_log() {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&scene.topic, 0, Offset::Offset(offset)).unwrap();
         foreign_consumer(&scene).commit(&list, CommitMode::Sync).unwrap();
+        assert_eq!(scene.backlog(&broker).await, 2 - first.parse::<u64>().unwrap());
         let member = scene.join(&broker).await;
         member.finish_all(&member.expect([first]).await).await;
         assert_eq!(committed(&scene, 1), [Offset::Offset(first.parse::<i64>().unwrap() + 1)]);

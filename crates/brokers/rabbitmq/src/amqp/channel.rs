@@ -43,6 +43,12 @@ impl Connection {
         channel.tell(AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {})));
         Ok(channel)
     }
+
+    /// The channel that is `kept`, or a new one in its place if that has failed.
+    pub fn reuse<'a>(self: &Arc<Self>, kept: &'a mut Option<Channel>) -> Result<&'a Channel> {
+        let open = kept.take().filter(|channel| channel.failure().is_none());
+        Ok(kept.insert(open.map_or_else(|| self.channel(), Ok)?))
+    }
 }
 
 impl Channel {

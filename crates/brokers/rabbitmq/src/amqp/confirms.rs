@@ -27,6 +27,10 @@ struct Pending {
 impl Confirms {
     pub fn expect(&mut self, routing_key: ShortString, body: Bytes) -> oneshot::Receiver<Result<Stored>> {
         let (publisher, answer) = oneshot::channel();
+        // A broker that reads and never confirms would otherwise have us keep every body.
+        while let Some(abandoned) = self.pending.first_entry().filter(|oldest| oldest.get().publisher.is_closed()) {
+            abandoned.remove();
+        }
         self.last_tag += 1;
         self.pending.insert(self.last_tag, Pending { routing_key, body, stored: Stored::Confirmed, publisher });
         answer
@@ -57,5 +61,20 @@ impl Confirms {
             let fault = if innocent { Fault::passing("another message closed the channel") } else { fault.clone() };
             let _may_not_be_waiting = publisher.send(Err(fault));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn publishes_that_gave_up_are_not_kept() {
+        let mut confirms = Confirms::default();
+        (0..100).for_each(|_| drop(confirms.expect("".into(), "body".into())));
+        let mut waiting = confirms.expect("".into(), "body".into());
+        assert_eq!(confirms.pending.len(), 1);
+        confirms.answer(101, false, true);
+        assert_eq!(waiting.try_recv().unwrap().unwrap(), Stored::Confirmed);
     }
 }

@@ -9,12 +9,12 @@ use amq_protocol::protocol::AMQPClass;
 use amq_protocol::protocol::connection::{AMQPMethod, Open, Start, StartOk, TuneOk};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use amq_protocol::uri::AMQPUri;
+use pillion_tls::Tls;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::frames::{FRAME_MAX, Reader, put};
 use super::{Fault, Result};
-use crate::tls::Tls;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The least that AMQP allows.
@@ -78,7 +78,7 @@ impl Server {
         let socket = TcpStream::connect((self.uri.authority.host.as_str(), self.uri.authority.port)).await?;
         socket.set_nodelay(true)?;
         Ok(match &self.tls {
-            Some(tls) => Box::new(tls.secure(socket).await?),
+            Some(tls) => Box::new(tls.secure(&self.uri.authority.host, socket).await?),
             None => Box::new(socket),
         })
     }

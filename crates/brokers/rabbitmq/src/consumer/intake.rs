@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
-use pillion_core::{BrokerError, Credit, Delivery, Loan};
+use pillion_core::{BrokerError, Credit, Delivery, Loan, Queue};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -34,9 +34,22 @@ impl Member {
             state.flow.fetching(Instant::now());
         }
         let awaited = self.await_messages(credit, stop).await;
-        let mut state = self.state.lock();
-        state.idle_since = Some(Instant::now());
-        awaited.map(|()| self.lend(&mut state, credit.messages))
+        let (lent, shown) = {
+            let (state, now) = (&mut *self.state.lock(), Instant::now());
+            state.idle_since = Some(now);
+            awaited?;
+            let lent = self.lend(state, credit.messages);
+            if lent.is_empty() || self.queue == Queue::Dead {
+                return Ok(lent);
+            }
+            state.last_lent = Some(now);
+            (lent, state.tally.show_any(state.holdings.current().map(|holder| holder.channel.connection())))
+        };
+        // Or an autoscaler could count no work at all while a job runs.
+        if let Some(shown) = shown {
+            let _or_upkeep_shows_it = timeout(STOP_TIMEOUT, shown).await;
+        }
+        Ok(lent)
     }
 
     async fn await_messages(&self, credit: Credit, stop: &CancellationToken) -> Result<(), BrokerError> {

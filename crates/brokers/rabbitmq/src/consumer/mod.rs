@@ -58,6 +58,7 @@ struct State {
     flow: Flow,
     /// When the last fetch ended; `None` while one runs.
     idle_since: Option<Instant>,
+    last_lent: Option<Instant>,
     backing_off: HashSet<Receipt>,
     tally: Tally,
     /// What the log has said of the queue.
@@ -85,6 +86,7 @@ impl RabbitConsumer {
             manner: if visiting { Manner::Polling } else { Manner::Free },
             flow: Flow::new(now),
             idle_since: Some(now),
+            last_lent: None,
             backing_off: HashSet::new(),
             tally: Tally::new(&layout),
             findings: Vec::new(),

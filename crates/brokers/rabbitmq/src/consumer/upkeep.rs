@@ -40,7 +40,7 @@ impl Member {
         }
     }
 
-    fn tend(&self, State { holdings, tally, backing_off, .. }: &mut State, now: Instant) {
+    fn tend(&self, State { holdings, tally, backing_off, last_lent, .. }: &mut State, now: Instant) {
         holdings.collect();
         if !holdings.ready.is_empty() || holdings.loss.is_some() {
             self.bell.notify_one();
@@ -54,7 +54,8 @@ impl Member {
         if self.queue == Queue::Live {
             // Quick calls come and go too fast to be shown one by one.
             let slow = holdings.held.values().filter(|held| now - held.arrived >= TICK).count();
-            let shown = slow.max(usize::from(!holdings.held.is_empty()));
+            let is_busy = !holdings.held.is_empty() || last_lent.is_some_and(|lent| now - lent < TICK);
+            let shown = slow.max(usize::from(is_busy));
             tally.show(shown, holdings.current().map(|holder| holder.channel.connection()));
         }
     }

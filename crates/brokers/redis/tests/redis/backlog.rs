@@ -62,3 +62,35 @@ async fn a_long_stream_is_counted_and_peeked_without_reading_it_all() {
     assert_eq!(broker.peek(&workers(), Queue::Live, None, 1).await.unwrap()[0].id, "500001-0");
     assert!(crate::info(&server, "total_commands_processed").await < 300);
 }
+
+#[tokio::test]
+async fn a_million_waiting_and_many_dead_take_a_few_commands() {
+    let server = RedisServer::start_with(&["--appendonly", "no"]).await;
+    let broker = open(&server, &[]);
+    broker.provision(&workers()).await.unwrap();
+    fill(&server, 1, 1_000_000).await;
+    let script = "for i = 1, 100000 do redis.call('XADD', 'pillion:v1:{jobs}:worker:dead', i, 'data', i) end";
+    server.command::<()>(&["EVAL", script, "0"]).await;
+    run::<()>(&server, "CONFIG RESETSTAT").await;
+    for (queue, waiting) in [(Queue::Dead, 100_000), (Queue::Live, 1_000_000)] {
+        let page = broker.peek(&workers(), queue, Some("90000-0"), 50).await.unwrap();
+        assert_eq!((page.len(), &*page[0].id), (50, "90001-0"));
+        assert_eq!(broker.backlog(&workers(), queue).await.unwrap().waiting, waiting);
+    }
+    assert!(crate::info(&server, "total_commands_processed").await < 50);
+}
+
+#[tokio::test]
+async fn an_idle_topic_with_a_trimmed_history_is_counted_without_reading_it() {
+    let server = RedisServer::start_with(&["--appendonly", "no"]).await;
+    let broker = open(&server, &[]);
+    broker.provision(&workers()).await.unwrap();
+    fill(&server, 1, 20_000).await;
+    run::<()>(&server, "XTRIM jobs MAXLEN 15000").await;
+    for (last_read, waiting) in [(20_000, 0), (19_999, 1)] {
+        run::<()>(&server, &format!("XGROUP SETID jobs worker {last_read}-0")).await;
+        run::<()>(&server, "CONFIG RESETSTAT").await;
+        assert_eq!(counts(&broker).await, (waiting, 0));
+        assert!(crate::info(&server, "total_commands_processed").await < 25);
+    }
+}
