@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::yaml::{self, Field, Fields, Report};
 use crate::{DEFAULT_EMBEDDED_PATH, Diagnostic, Place, Severity, Sources, text};
@@ -50,6 +51,7 @@ const APP_KEYS: &[&str] = &[
     "containerImage",
     "containerImagePullPolicy",
     "createService",
+    "scale",
 ];
 
 #[derive(Clone, Debug)]
@@ -106,6 +108,25 @@ pub struct RunApp {
     /// Only a daprd beside the sidecar has a use for these two.
     pub placement_host_address: Option<String>,
     pub scheduler_host_address: Option<String>,
+    /// Without it there is one replica.
+    pub scale: Option<Scale>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scale {
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    /// The messages that call for one replica, which is also the most calls that it makes at once.
+    pub message_count: u32,
+    /// How long a replica stays after it was last needed.
+    pub cooldown_period: Duration,
+}
+
+/// Those of Azure Container Apps and KEDA's Service Bus scaler.
+impl Default for Scale {
+    fn default() -> Self {
+        Self { min_replicas: 0, max_replicas: 10, message_count: 5, cooldown_period: Duration::from_secs(300) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -244,8 +265,39 @@ fn read_app<'a>(own: Fields<'a>, common: Fields<'a>, file_dir: &Path) -> RunApp 
         sidecar_log_destination: destination("daprdLogDestination"),
         placement_host_address: text("placementHostAddress"),
         scheduler_host_address: text("schedulerHostAddress"),
+        scale: read_scale(own),
         dir,
     }
+}
+
+fn read_scale(app: Fields) -> Option<Scale> {
+    const MOST_REPLICAS: u32 = 1000;
+    app.get("scale").node()?;
+    let (scale, default) = (app.get("scale"), Scale::default());
+    let scale = scale.fields(&["minReplicas", "maxReplicas", "messageCount", "cooldownPeriod"]);
+    let number = |key, least: u32, most: u32| {
+        let parse = |text: &str| text.parse().ok().filter(|number| (least..=most).contains(number));
+        scale.get(key).parse(&format!("a whole number from {least} to {most}"), parse)
+    };
+    let min_replicas = number("minReplicas", 0, MOST_REPLICAS).unwrap_or(default.min_replicas);
+    let max_replicas = number("maxReplicas", 1, MOST_REPLICAS).unwrap_or(default.max_replicas.max(min_replicas));
+    if max_replicas < min_replicas {
+        scale.get("maxReplicas").fail("maxReplicas is below minReplicas", "raise it, or lower minReplicas");
+    }
+    if max_replicas > 1 && app.get("unixDomainSocket").is_written() {
+        app.get("unixDomainSocket").fail("an app's replicas cannot share a socket", "remove it, or remove `scale`");
+    }
+    let seconds = |text: &str| text.parse::<u32>().ok().map(|seconds| Duration::from_secs(seconds.into()));
+    let cooldown = |text: &str| seconds(text).or_else(|| pillion_core::duration::parse(text));
+    Some(Scale {
+        min_replicas,
+        max_replicas,
+        message_count: number("messageCount", 1, 1_000_000).unwrap_or(default.message_count),
+        cooldown_period: scale
+            .get("cooldownPeriod")
+            .parse("a number of seconds", cooldown)
+            .unwrap_or(default.cooldown_period),
+    })
 }
 
 fn positive(number: i32) -> Option<u32> {

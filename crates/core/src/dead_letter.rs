@@ -32,6 +32,19 @@ pub enum DeadReason {
 }
 
 impl DeadReason {
+    pub const ALL: [Self; 10] = [
+        Self::Failed,
+        Self::UnknownStatus,
+        Self::NoHandler,
+        Self::Undecodable,
+        Self::RuleFailed,
+        Self::NoKey,
+        Self::Dropped,
+        Self::Expired,
+        Self::Unmatched,
+        Self::Cancelled,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Failed => "failed",

@@ -1,5 +1,6 @@
 //! Messages, envelopes and the broker contract: the words that every other crate shares.
 
+mod age;
 mod back_off;
 mod broker;
 mod claims;
@@ -15,6 +16,7 @@ mod option_rules;
 mod options;
 mod vault;
 
+pub use age::by_peeking;
 pub use back_off::BackOff;
 pub use broker::{
     Backlog, Broker, Consumer, CountPace, Credit, Delivery, Group, Loan, Lookout, Peeked, Queue, Receipt, Stored,

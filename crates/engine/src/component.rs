@@ -11,8 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
 use crate::breaker::Breaker;
-use crate::metrics::{Metrics, PolicyMeter};
+use crate::engine::Shared;
+use crate::metrics::PolicyMeter;
 use crate::slots::Limit;
+use crate::{Problems, Trouble};
 
 pub struct Component {
     pub spec: Arc<PubSub>,
@@ -45,18 +47,18 @@ impl Component {
         spec: Arc<PubSub>,
         before: Option<&Self>,
         resiliency: &str,
-        metrics: &Arc<Metrics>,
+        shared: &Shared,
     ) -> Result<Self, Vec<OptionError>> {
         let link = match before.filter(|old| old.spec.driver == spec.driver && old.spec.options == spec.options) {
             Some(old) => old.link.clone(),
-            None => Arc::new(Link::new((spec.driver.open)(&spec.options)?, spec.name.clone())),
+            None => Arc::new(Link::new((spec.driver.open)(&spec.options)?, spec.name.clone(), shared.problems.clone())),
         };
         let calls = link.broker.profile().handler_limit.calls;
         let shared_limit = before.map_or_else(|| Limit::new(calls), |old| old.shared_limit.clone());
         shared_limit.resize(calls);
         let guard = |policies, direction| {
             let (resource, target) = (resiliency.to_owned(), format!("Pubsub_{}", spec.name));
-            Guard::new(policies, PolicyMeter { metrics: metrics.clone(), resource, direction, target })
+            Guard::new(policies, PolicyMeter { metrics: shared.metrics.clone(), resource, direction, target })
         };
         let (inbound, outbound) = (guard(&spec.inbound, "inbound"), guard(&spec.outbound, "outbound"));
         Ok(Self { spec, link, shared_limit, inbound, outbound, ledgers: Mutex::default() })
@@ -87,17 +89,19 @@ impl Component {
 }
 
 impl Link {
-    fn new(broker: Arc<dyn Broker>, name: String) -> Self {
+    fn new(broker: Arc<dyn Broker>, name: String, problems: Arc<Problems>) -> Self {
         let (announce, reached) = watch::channel(false);
         let contacted = broker.clone();
         let first_contact = tokio::spawn(async move {
             let mut failures = 0;
             while let Err(error) = contacted.ping().await {
                 failures += 1;
-                tracing::error!("pub/sub {name:?} cannot reach its broker, and keeps trying: {error}");
+                let cause = format!("pub/sub {name:?} cannot reach its broker, and keeps trying: {error}");
+                problems.raise(Trouble::BrokerAbsent, &[&name], cause);
                 tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
             }
             if failures > 0 {
+                problems.clear(Trouble::BrokerAbsent, &[&name]);
                 tracing::info!("pub/sub {name:?} has reached its broker");
             }
             announce.send_replace(true);

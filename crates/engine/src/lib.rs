@@ -2,12 +2,14 @@
 //! It knows no HTTP, gRPC or broker client.
 
 mod backoff;
+mod board;
 mod breaker;
 mod component;
 mod engine;
 mod handler;
 pub mod meter;
 mod metrics;
+mod problems;
 mod publish;
 mod slots;
 mod subscription;
@@ -17,5 +19,6 @@ mod timing;
 pub use backoff::Backoff;
 pub use engine::{Engine, EngineSettings, Listing, Stream, SubscribeError};
 pub use handler::{Answer, Call, Failure, Handler, Status};
+pub use problems::{Problems, Trouble};
 pub use publish::{Publication, PublishError, Publisher};
 pub use tally::Tally;

@@ -18,6 +18,7 @@ pub struct Metrics {
     pub attempts: Family<Counter, 2>,
     pub running: Family<Gauge, 2>,
     pub backlog: Family<Gauge, 3>,
+    pub oldest: Family<Gauge, 2>,
     pub lost_leases: Family<Counter, 2>,
     pub overdue: Family<Counter, 2>,
     pub unsubscribed: Family<Counter, 2>,
@@ -75,6 +76,11 @@ impl Metrics {
                 "pillion_backlog_messages",
                 "Messages at the broker for all replicas: waiting, running or dead",
                 ["component", "topic", "state"],
+            ),
+            oldest: meter.gauges(
+                "pillion_oldest_message_age_seconds",
+                "The age of the first unfinished message",
+                topic,
             ),
             lost_leases: meter.counters(
                 "pillion_lost_leases_total",

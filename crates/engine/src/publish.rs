@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::backoff::Backoff;
 use crate::component::Component;
 use crate::engine::Shared;
-use crate::timing;
+use crate::{Trouble, timing};
 
 /// How long a publish waits for a broker, unless the user wrote a timeout.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -170,8 +170,14 @@ impl Publisher<'_> {
                 sleep(pause).await;
             }
         }
-        if let Some((_, error)) = failed.first() {
-            tracing::error!("a publish to topic {topic:?} of pub/sub {:?} failed: {error}", self.component.spec.name);
+        let (pubsub, problems) = (&self.component.spec.name, &self.shared.problems);
+        self.shared.board.count_published(pubsub, topic, messages.len() - failed.len());
+        match failed.first() {
+            Some((_, error)) => {
+                let cause = format_args!("a publish to topic {topic:?} of pub/sub {pubsub:?} failed: {error}");
+                problems.raise(Trouble::PublishFailed, &[pubsub, topic], cause);
+            }
+            None => problems.clear(Trouble::PublishFailed, &[pubsub, topic]),
         }
         failed
     }
@@ -201,13 +207,15 @@ impl Publisher<'_> {
     }
 
     fn note(&self, topic: &str, stored: Stored) {
-        if stored == Stored::NoSubscription {
-            let pubsub = &self.component.spec.name;
-            self.shared.metrics.unsubscribed.count([pubsub, topic]);
-            tracing::warn!(
-                "topic {topic:?} of pub/sub {pubsub:?} has no subscription yet; check its name, \
-                 or run `pillion provision` before the first publish"
-            );
+        let (pubsub, problems) = (&self.component.spec.name, &self.shared.problems);
+        if stored == Stored::Confirmed {
+            return problems.clear(Trouble::Unreceived, &[pubsub, topic]);
         }
+        self.shared.metrics.unsubscribed.count([pubsub, topic]);
+        let cause = format_args!(
+            "topic {topic:?} of pub/sub {pubsub:?} has no subscription yet; check its name, \
+             or run `pillion provision` before the first publish"
+        );
+        problems.raise(Trouble::Unreceived, &[pubsub, topic], cause);
     }
 }

@@ -1,12 +1,20 @@
 //! The user's files, as each app sees them.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
+use pillion_activity::Stated;
 use pillion_config::{Diagnostic, Identity, Loader, PubSub, Resources, RunApp, Severity, Sources, Subscription};
+use pillion_core::Broker;
 
 use crate::Finding;
 
+/// The subscriptions that running sidecars have stated, by app id.
+pub type Known = BTreeMap<String, Vec<Stated>>;
+
 /// Where the files are.
+#[derive(Clone)]
 pub enum Inputs {
     /// The apps of a run file, each with what its sidecar loads.
     RunFile(Vec<(RunApp, Sources)>),
@@ -14,6 +22,19 @@ pub enum Inputs {
     Shared(Sources),
 }
 
+impl Inputs {
+    /// `components` are those of `--component`. With `embedded`, every pub/sub is on the embedded broker.
+    pub fn of_apps(apps: Vec<RunApp>, components: &[(String, PathBuf)], embedded: bool) -> Self {
+        let with_sources = |app: RunApp| {
+            let sources = Sources { named_components: components.into(), ..app.sources() };
+            let embed_all = sources.embed_default.clone().filter(|_| embedded);
+            (app, Sources { embed_all, ..sources })
+        };
+        Self::RunFile(apps.into_iter().map(with_sources).collect())
+    }
+}
+
+#[derive(Default)]
 pub struct Project {
     /// The one app that was asked about, or else all that the files name.
     pub(crate) apps: Vec<App>,
@@ -22,12 +43,17 @@ pub struct Project {
     /// All the apps of the run file; empty without one.
     pub(crate) run_ids: Vec<String>,
     pub(crate) is_for_one_app: bool,
+    pub(crate) brokers: Mutex<Vec<Connected>>,
 }
+
+type Connected = (Arc<PubSub>, Arc<dyn Broker>);
 
 pub(crate) struct App {
     pub resources: Resources,
     /// Whether it has an app port, and so can be called. Only a run file tells.
     pub listens: Option<bool>,
+    /// What its sidecars say that they run, which wins over the files.
+    pub learnt: Vec<Arc<Subscription>>,
 }
 
 impl App {
@@ -46,15 +72,32 @@ impl App {
 impl Project {
     /// With an `app_id`, the files are read for that app alone.
     pub fn load(inputs: Inputs, app_id: Option<&str>, loader: fn(Sources, Identity) -> Loader) -> Self {
-        let mut project = Self { apps: Vec::new(), whole: None, run_ids: Vec::new(), is_for_one_app: app_id.is_some() };
+        Self::load_knowing(inputs, app_id, loader, &Known::new())
+    }
+
+    pub fn load_knowing(
+        inputs: Inputs,
+        app_id: Option<&str>,
+        loader: fn(Sources, Identity) -> Loader,
+        known: &Known,
+    ) -> Self {
+        let mut project = Self { is_for_one_app: app_id.is_some(), ..Self::default() };
+        let app = |resources: Resources, listens| {
+            let stated = known.get(&resources.app_id).into_iter().flatten();
+            App {
+                learnt: stated.filter_map(|it| it.of_app(&resources.app_id)).map(Arc::new).collect(),
+                resources,
+                listens,
+            }
+        };
         match inputs {
             Inputs::RunFile(apps) => {
-                for (app, sources) in apps {
-                    if app_id.is_none_or(|id| id == app.app_id) {
-                        let resources = loader(sources, Identity::from_env(&app.app_id)).load();
-                        project.apps.push(App { resources, listens: Some(app.app_port.is_some()) });
+                for (spec, sources) in apps {
+                    if app_id.is_none_or(|id| id == spec.app_id) {
+                        let resources = loader(sources, Identity::from_env(&spec.app_id)).load();
+                        project.apps.push(app(resources, Some(spec.app_port.is_some())));
                     }
-                    project.run_ids.push(app.app_id);
+                    project.run_ids.push(spec.app_id);
                 }
             }
             Inputs::Shared(sources) => {
@@ -67,12 +110,14 @@ impl Project {
                 let apps = match app_id {
                     Some(id) => vec![loader_for(sources, id).load()],
                     None => {
-                        let (whole, apps) = Loader::load_for_all(&sources, loader_for);
+                        let (whole, mut apps) = Loader::load_for_all(&sources, loader_for);
+                        let unnamed = known.keys().filter(|id| !whole.app_ids.contains_key(*id));
+                        apps.extend(unnamed.map(|id| loader_for(sources.clone(), id).load()));
                         project.whole = Some(whole);
                         apps
                     }
                 };
-                project.apps = apps.into_iter().map(|resources| App { resources, listens: None }).collect();
+                project.apps = apps.into_iter().map(|resources| app(resources, None)).collect();
             }
         }
         project
@@ -108,6 +153,16 @@ impl Project {
             own.map(|diagnostic| (app.id(), diagnostic))
         });
         self.whole.iter().flat_map(|whole| &whole.diagnostics).map(|diagnostic| ("", diagnostic)).chain(of_apps)
+    }
+
+    /// One app's subscriptions in the files, if it was read for.
+    pub fn subscriptions_in_files(&self, app_id: &str) -> &[Arc<Subscription>] {
+        self.apps.iter().find(|app| app.id() == app_id).map_or(&[], |app| &app.resources.subscriptions)
+    }
+
+    /// The names of the pub/sub components that some app loads.
+    pub fn pubsub_names(&self) -> BTreeSet<&str> {
+        self.pubsubs().map(|pubsub| pubsub.name.as_str()).collect()
     }
 
     /// The errors in the files, each of which may hide a component or a subscription.

@@ -1,12 +1,11 @@
 //! From what the user said to the subscriptions that are meant.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pillion_config::{Origin, PubSub, Resources, Subscription, SubscriptionSpec, listed, suggest};
 use pillion_core::Metadata;
 
-use crate::{Project, Target};
+use crate::{Project, Target, Topic};
 
 /// The app is chosen when the [`Project`] is loaded.
 #[derive(Clone, Debug, Default)]
@@ -30,17 +29,34 @@ fn refuse<T>(cause: impl Into<String>, remedy: impl Into<String>) -> Result<T, S
 }
 
 impl Project {
-    /// At least one subscription: all in the files that fit, or else the one that the selection describes.
+    /// At least one subscription: all that are known and fit, or else the one that the selection describes.
     pub fn select(&self, selection: &Selection) -> Result<Vec<Target>, SelectionError> {
+        match self.known(selection) {
+            (_, Some(doubt)) => Err(doubt),
+            (targets, None) if targets.is_empty() => Ok(vec![self.described(selection)?]),
+            (targets, None) => Ok(targets),
+        }
+    }
+
+    /// Those in the files or in running sidecars that fit, and why one was left out, if one was.
+    pub fn known(&self, selection: &Selection) -> (Vec<Target>, Option<SelectionError>) {
         let fits = |subscription: &&Arc<Subscription>| {
             selection.pubsub.as_ref().is_none_or(|name| *name == subscription.pubsub)
                 && selection.topic.as_ref().is_none_or(|topic| *topic == subscription.topic)
         };
-        let mut found = Vec::new();
+        let learnt = self.apps.iter().flat_map(|app| app.learnt.iter().filter(fits).map(|it| (&app.resources, it)));
+        let (mut found, mut doubt) = (learnt.clone().collect::<Vec<_>>(), None);
         match &self.whole {
             Some(whole) => {
                 for subscription in whole.subscriptions.iter().filter(fits) {
-                    found.extend(self.subscribers(whole, subscription)?.into_iter().map(|app| (app, subscription)));
+                    let is_it = |other: &Subscription| {
+                        (&other.pubsub, &other.topic) == (&subscription.pubsub, &subscription.topic)
+                    };
+                    match self.subscribers(whole, subscription) {
+                        Ok(apps) => found.extend(apps.into_iter().map(|app| (app, subscription))),
+                        Err(_) if learnt.clone().any(|(_, other)| is_it(other)) => {}
+                        Err(error) => doubt = doubt.or(Some(error)),
+                    }
                 }
             }
             None => {
@@ -49,19 +65,29 @@ impl Project {
                 }
             }
         }
+        // Of an app's subscriptions to one topic, what a sidecar states runs, then the app's own, then the first.
+        let rank = |it: &Subscription| if it.place.is_none() { 0 } else { 1 + u8::from(!it.is_exported()) };
+        found.sort_by_key(|(_, subscription)| rank(subscription));
         let mut targets: Vec<Target> = Vec::new();
         for (resources, subscription) in found {
             let Some(pubsub) = resources.pubsub(&subscription.pubsub) else { continue };
-            let target = Target::new(&resources.app_id, pubsub, &selection.applied_to(subscription));
-            // Of an app's subscriptions to one topic, the first runs.
+            let target = self.target(&resources.app_id, pubsub, &selection.applied_to(subscription));
             if !targets.iter().any(|other| other.name == target.name || other.is_same_as(&target)) {
                 targets.push(target);
             }
         }
-        if targets.is_empty() {
-            targets.push(self.described(selection)?);
+        (targets, doubt)
+    }
+
+    /// A topic to publish to or to listen in on, as the first app that may publish to it sees its component.
+    pub fn topic(&self, pubsub: Option<String>, name: String) -> Result<Topic, SelectionError> {
+        if name.is_empty() {
+            return refuse("the topic is empty", "name one");
         }
-        Ok(targets)
+        let first = self.only_pubsub(&Selection { pubsub, ..Selection::default() })?;
+        let allowed = self.pubsubs().find(|it| it.name == first.name && it.scopes.may_publish(&name));
+        let app_id = self.apps.first().filter(|_| self.is_for_one_app).map(|app| app.id().to_owned());
+        Ok(Topic { pubsub: allowed.unwrap_or(first).clone(), name, app_id })
     }
 
     /// As [`Self::select`], where the files must leave no doubt.
@@ -135,14 +161,14 @@ impl Project {
         };
         let spec = SubscriptionSpec { pubsub: name.clone(), topic: topic.clone(), ..SubscriptionSpec::default() };
         match (resources.pubsub(name), spec.check(Origin::Programmatic)) {
-            (Some(pubsub), Ok(it)) => Ok(Target::new(&resources.app_id, pubsub, &selection.applied_to(&Arc::new(it)))),
+            (Some(pubsub), Ok(it)) => Ok(self.target(&resources.app_id, pubsub, &selection.applied_to(&Arc::new(it)))),
             (None, _) => refuse(format!("pub/sub {name:?} is not loaded"), "see `pillion check`"),
             (_, Err(_)) => refuse("the topic is empty", "name one with --topic"),
         }
     }
 
     fn only_pubsub(&self, selection: &Selection) -> Result<&Arc<PubSub>, SelectionError> {
-        let names: BTreeSet<_> = self.pubsubs().map(|pubsub| pubsub.name.as_str()).collect();
+        let names = self.pubsub_names();
         let name = match (&selection.pubsub, names.first()) {
             (Some(name), _) => name,
             (None, Some(only)) if names.len() == 1 => *only,

@@ -1,13 +1,12 @@
 //! A subscription's backlog and dead letters, as its broker counts them.
 
-use jiff::Timestamp;
-use pillion_core::envelope::Event;
+use pillion_activity::AtBroker;
 use pillion_core::{Backlog, BrokerError, Queue};
 use serde::Serialize;
 
-use crate::{Name, Target, Verdict};
+use crate::{InReplicas, Name, Target, Verdict};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     #[serde(flatten)]
@@ -17,6 +16,9 @@ pub struct Status {
     /// `None` with `skipped` or `error`: a count that cannot be had never reads as zero.
     #[serde(flatten)]
     pub counts: Option<Counts>,
+    /// `None` unless the app's sidecars or its run were asked.
+    #[serde(flatten)]
+    pub in_replicas: Option<InReplicas>,
     pub skipped: Option<&'static str>,
     pub error: Option<String>,
     /// What the driver finds amiss at the broker.
@@ -37,11 +39,19 @@ pub struct Counts {
     pub oldest_seconds: Option<u64>,
 }
 
-pub async fn status(target: &Target) -> Status {
+impl From<AtBroker> for Counts {
+    fn from(AtBroker { waiting, running, parked }: AtBroker) -> Self {
+        Self { waiting, running, parked, on_dead_letter_topic: None, oldest_seconds: None }
+    }
+}
+
+/// With `warnings` from an earlier time, the driver is not asked for them again.
+pub(crate) async fn status(target: &Target, warnings: Option<Vec<String>>) -> Status {
     let skipped = target.why_out_of_reach();
     let counted = if skipped.is_some() { None } else { Some(count(target).await) };
-    let warnings = match (&counted, target.broker()) {
-        (Some(Ok(_)), Ok(broker)) => broker.findings(&target.group).await.unwrap_or_else(|error| vec![error.cause]),
+    let warnings = match (warnings, &counted, target.broker()) {
+        (Some(earlier), ..) => earlier,
+        (_, Some(Ok(_)), Ok(broker)) => broker.findings(&target.group).await.unwrap_or_else(|error| vec![error.cause]),
         _ => Vec::new(),
     };
     Status {
@@ -51,6 +61,7 @@ pub async fn status(target: &Target) -> Status {
         dead_letter_topic: target.dead_letter_topic().map(str::to_owned),
         error: counted.as_ref().and_then(|counted| Some(counted.as_ref().err()?.to_string())),
         counts: counted.and_then(Result::ok),
+        in_replicas: None,
         skipped,
         promises: target.promises(),
     }
@@ -64,14 +75,9 @@ async fn count(target: &Target) -> Result<Counts, BrokerError> {
         Some(group) => Some(unfinished(broker.backlog(&group, Queue::Live).await?)),
         None => None,
     };
-    let oldest_seconds = if unfinished(live) > 0 { oldest_seconds(target).await } else { None };
+    let oldest_seconds =
+        if unfinished(live) > 0 { pillion_core::by_peeking(broker, &target.group).await } else { None };
     Ok(Counts { waiting: live.waiting, running: live.running, parked, on_dead_letter_topic, oldest_seconds })
-}
-
-async fn oldest_seconds(target: &Target) -> Option<u64> {
-    let first = target.broker().ok()?.peek(&target.group, Queue::Live, None, 1).await.ok()?.pop()?;
-    let published: Timestamp = Event::parse(&first.message.body).ok()?.text("time")?.parse().ok()?;
-    Some(Timestamp::now().duration_since(published).as_secs().try_into().unwrap_or(0))
 }
 
 pub(crate) fn unfinished(backlog: Backlog) -> u64 {

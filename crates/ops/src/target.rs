@@ -1,16 +1,18 @@
 //! A subscription, with the broker that holds it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use pillion_config::{PubSub, Subscription};
 use pillion_core::{Broker, BrokerError, Group, Metadata};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+use crate::Project;
 
 const IN_MEMORY: &str = "pubsub.in-memory";
 
 /// How a subscription is named on the command line and in reports.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Name {
     /// Empty where the files do not say, and the component's `consumerID` makes it immaterial.
@@ -29,25 +31,33 @@ impl fmt::Display for Name {
 pub struct Target {
     pub name: Name,
     /// False if only the user's word says that there is such a subscription.
-    pub is_in_files: bool,
+    pub is_known: bool,
     pub(crate) subscription: Arc<Subscription>,
     pub(crate) pubsub: Arc<PubSub>,
     pub(crate) group: Group,
     broker: Arc<dyn Broker>,
 }
 
-impl Target {
-    pub(crate) fn new(app_id: &str, pubsub: &Arc<PubSub>, subscription: &Arc<Subscription>) -> Self {
-        Self {
+impl Project {
+    /// Targets on one component share its connection.
+    pub(crate) fn target(&self, app_id: &str, pubsub: &Arc<PubSub>, subscription: &Arc<Subscription>) -> Target {
+        let mut brokers = self.brokers.lock().unwrap_or_else(PoisonError::into_inner);
+        if !brokers.iter().any(|(other, _)| Arc::ptr_eq(other, pubsub)) {
+            brokers.push((pubsub.clone(), open(pubsub)));
+        }
+        let (_, broker) = brokers.iter().find(|(other, _)| Arc::ptr_eq(other, pubsub)).expect("it was just added");
+        Target {
             name: Name { app_id: app_id.into(), pubsub: pubsub.name.clone(), topic: subscription.topic.clone() },
-            is_in_files: subscription.place.is_some(),
+            is_known: subscription.place.is_some() || !subscription.scopes.is_for_all(),
             group: pubsub.group(&subscription.topic, &subscription.metadata),
-            broker: open(pubsub),
+            broker: broker.clone(),
             subscription: subscription.clone(),
             pubsub: pubsub.clone(),
         }
     }
+}
 
+impl Target {
     /// The broker, unless the subscription has nothing there that another process could find.
     pub(crate) fn broker(&self) -> Result<&dyn Broker, BrokerError> {
         match self.why_out_of_reach() {
@@ -57,13 +67,8 @@ impl Target {
     }
 
     pub fn why_out_of_reach(&self) -> Option<&'static str> {
-        if self.pubsub.driver.types.contains(&IN_MEMORY) {
-            Some("its broker lives inside each sidecar; pubsub.sqlite is one that commands can reach")
-        } else if self.group.per_process {
-            Some("its consumerID holds {uuid} or {podName}, so each replica has a group of its own that does not last")
-        } else {
-            None
-        }
+        let own = "its consumerID holds {uuid} or {podName}, so each replica has a group of its own that does not last";
+        why_unreachable(&self.pubsub).or(self.group.per_process.then_some(own))
     }
 
     pub(crate) fn entities(&self, group: &Group) -> String {
@@ -94,4 +99,9 @@ impl Target {
 /// It connects when first used.
 pub(crate) fn open(pubsub: &PubSub) -> Arc<dyn Broker> {
     (pubsub.driver.open)(&pubsub.options).expect("a component loads only if its driver accepts its options")
+}
+
+pub(crate) fn why_unreachable(pubsub: &PubSub) -> Option<&'static str> {
+    let why = "its broker lives inside each sidecar; pubsub.sqlite is one that commands can reach";
+    pubsub.driver.types.contains(&IN_MEMORY).then_some(why)
 }

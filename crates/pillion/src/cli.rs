@@ -2,16 +2,19 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
-use crate::commands::{CheckArgs, DeadCommand, ProvisionArgs, StatusArgs};
+use crate::commands::*;
 use crate::run::RunArgs;
 
 const USAGE: &str = "pillion <COMMAND>
        pillion --app-id ID [FLAGS]...";
 const SIDECAR: &str = "The sidecar:
   pillion --app-id ID ...    Serve one app, with daprd's flags
-  pillion --app-id x --help  List those flags";
+  pillion --app-id x --help  List those flags
+
+Exit codes: 0 for success, 1 for a failure, and 2 for a mistake in the flags.";
 
 #[derive(Parser)]
 #[command(name = "pillion", about, override_usage = USAGE, after_help = SIDECAR)]
@@ -28,11 +31,35 @@ enum Command {
     Check(CheckArgs),
     /// Create subscriptions at their brokers, so that messages wait for the first replica
     Provision(ProvisionArgs),
-    /// Show each subscription's backlog and dead letters
+    /// Write down the subscriptions that are in the apps' code
+    #[command(subcommand)]
+    Subscriptions(SubscriptionsCommand),
+    /// Show each subscription's backlog, running calls, retries and dead letters
     Status(StatusArgs),
-    /// List or replay dead letters
+    /// Serve the web console
+    Console(ConsoleArgs),
+    /// Publish a value, a file, or JSON Lines from standard input
+    Publish(PublishArgs),
+    /// Show a subscription's first messages. It takes none, and spends no attempt
+    Peek(PeekArgs),
+    /// Show a topic's messages as they are published. It takes nothing from subscribers
+    Tail(TailArgs),
+    /// List, show, replay or purge dead letters
     #[command(subcommand)]
     Dead(DeadCommand),
+    /// Have running sidecars start no more calls. Messages wait at the broker
+    Pause(PauseArgs),
+    /// Undo a pause
+    Resume(PauseArgs),
+    /// Park a stuck call's message and free its slot. It cannot stop the app's own work
+    Cancel(CancelArgs),
+    /// Have a sidecar take no more messages, and wait for its running calls to end
+    Drain(DrainArgs),
+    /// Print a script that completes commands and flags
+    #[command(after_help = "Examples:
+  pillion completions bash > ~/.local/share/bash-completion/completions/pillion
+  pillion completions fish > ~/.config/fish/completions/pillion.fish")]
+    Completions { shell: Shell },
 }
 
 impl Cli {
@@ -43,6 +70,16 @@ impl Cli {
             Command::Provision(args) => args.execute().await,
             Command::Status(args) => args.execute().await,
             Command::Dead(command) => command.execute().await,
+            Command::Subscriptions(SubscriptionsCommand::Export(args)) => args.execute().await,
+            Command::Console(args) => args.execute().await,
+            Command::Publish(args) => args.execute().await,
+            Command::Peek(args) => args.execute().await,
+            Command::Tail(args) => args.execute().await,
+            Command::Pause(args) => args.execute(true).await,
+            Command::Resume(args) => args.execute(false).await,
+            Command::Cancel(args) => args.execute().await,
+            Command::Drain(args) => args.execute().await,
+            Command::Completions { shell } => print_completions(shell, &mut Self::command()),
         }
     }
 }

@@ -25,7 +25,7 @@ fn main() -> ExitCode {
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        eprintln!("error: {}", pillion_config::printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

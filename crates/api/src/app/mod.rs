@@ -20,8 +20,7 @@ use async_trait::async_trait;
 use pillion_config::{Origin, Subscription, SubscriptionSpec};
 use pillion_core::duration;
 use pillion_engine::meter::Meter;
-use pillion_engine::{Answer, Backoff, Handler};
-use pillion_telemetry::log_diagnostic;
+use pillion_engine::{Answer, Backoff, Handler, Problems, Trouble};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
@@ -31,6 +30,7 @@ use self::presence::{Presence, until};
 pub use self::settings::{AppSettings, HealthCheck, Protocol};
 
 const REDIAL: Backoff = Backoff::doubling(Duration::from_millis(2), Duration::from_millis(50));
+const COMPLAIN_AFTER: Duration = Duration::from_secs(4);
 const REMIND_EVERY: Duration = Duration::from_secs(10);
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 /// How much of an app's response is kept for a log or a dead letter.
@@ -49,11 +49,17 @@ pub struct App {
     dialer: Arc<Dialer>,
     health: Option<HealthCheck>,
     probed: watch::Sender<bool>,
+    problems: Arc<Problems>,
 }
 
 impl App {
     /// `None` without an app port.
-    pub fn new(app_id: &str, settings: &AppSettings, meter: &Meter) -> Result<Option<Self>, String> {
+    pub fn new(
+        app_id: &str,
+        settings: &AppSettings,
+        meter: &Meter,
+        problems: Arc<Problems>,
+    ) -> Result<Option<Self>, String> {
         let Some(port) = settings.port else { return Ok(None) };
         let dialer = Arc::new(Dialer::new(settings, port, Arc::new(Presence::new(settings.health.is_none())))?);
         let channel: Arc<dyn Channel> = match settings.protocol.is_grpc() {
@@ -63,6 +69,7 @@ impl App {
         Ok(Some(Self {
             channel,
             dialer,
+            problems,
             health: settings.health.clone(),
             probed: watch::Sender::new(settings.health.is_none()),
         }))
@@ -97,14 +104,14 @@ impl App {
         self.dialer.presence.set_asked();
     }
 
-    /// Asks once. Entries that are no usable subscription are logged and left out.
+    /// Asks once. Entries that are no usable subscription are reported and left out.
     pub async fn subscriptions(&self) -> Result<Vec<Arc<Subscription>>, String> {
         let answer = timeout(ANSWER_WITHIN, self.channel.subscriptions()).await;
         let entries = answer.map_err(|_| format!("no answer within {}", duration::format(ANSWER_WITHIN)))??;
+        let refuse = |cause: String| self.problems.raise(Trouble::UnusableSubscription, &[&cause], &cause);
         let usable = entries.into_iter().filter_map(|entry| {
-            let spec =
-                entry.inspect_err(|cause| tracing::error!(target: "pillion.config", "{cause}; correct it in the app"));
-            spec.ok()?.check(Origin::Programmatic).inspect_err(|found| found.iter().for_each(log_diagnostic)).ok()
+            let spec = entry.map_err(|cause| refuse(format!("{cause}; correct it in the app"))).ok()?;
+            spec.check(Origin::Programmatic).map_err(|found| found.iter().for_each(|it| refuse(it.to_line()))).ok()
         });
         Ok(usable.map(Arc::new).collect())
     }
@@ -114,21 +121,24 @@ impl App {
         let port = address.port_u16().unwrap_or_default();
         tracing::info!("waiting on port {port} for the app");
         loop {
-            let (mut failures, mut reminder) = (0, Instant::now() + REMIND_EVERY);
+            let (mut failures, mut reminder) = (0, Instant::now() + COMPLAIN_AFTER);
             while let Err(error) = self.dialer.connect().await {
                 failures += 1;
                 if Instant::now() >= reminder {
                     reminder += REMIND_EVERY;
-                    tracing::warn!(
+                    let cause = format!(
                         "the app at {address} cannot be reached, so its messages wait: {error}; check --app-port and --app-protocol"
                     );
+                    self.problems.raise(Trouble::AppAbsent, &[], cause);
                 }
                 sleep(REDIAL.after(failures)).await;
             }
             tracing::info!("application discovered on port {port}");
+            self.problems.clear(Trouble::AppAbsent, &[]);
             presence.set_reachable(true);
             until(&presence.reachable, false).await;
-            tracing::warn!("the app at {address} refuses connections; fetching pauses until it is back");
+            let cause = format!("the app at {address} refuses connections; fetching pauses until it is back");
+            self.problems.raise(Trouble::AppAbsent, &[], cause);
         }
     }
 
@@ -145,10 +155,14 @@ impl App {
                 answer.unwrap_or_else(|_| Err(format!("no answer within {}", duration::format(check.timeout))));
             failures = if answer.is_ok() { 0 } else { failures.saturating_add(1) };
             match answer {
-                Ok(()) if self.dialer.presence.set_healthy(true) => tracing::info!("the app is healthy"),
+                Ok(()) if self.dialer.presence.set_healthy(true) => {
+                    self.problems.clear(Trouble::AppUnhealthy, &[]);
+                    tracing::info!("the app is healthy");
+                }
                 Err(cause) if failures == check.threshold => {
                     self.dialer.presence.set_healthy(false);
-                    tracing::warn!("the app is unhealthy, so fetching pauses: {cause}");
+                    let cause = format!("the app is unhealthy, so fetching pauses: {cause}");
+                    self.problems.raise(Trouble::AppUnhealthy, &[], cause);
                 }
                 Ok(()) | Err(_) => {}
             }

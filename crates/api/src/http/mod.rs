@@ -1,6 +1,7 @@
 //! The HTTP API, the public port and the metrics port.
 
 mod body;
+mod control;
 mod cors;
 mod path;
 mod publish;
@@ -32,7 +33,9 @@ pub async fn serve_api(api: Arc<Api>, request: Request<Incoming>) -> Reply {
     let path = normalise(uri.path());
     let route = Route::of(&method, &path);
     let logging = resources.configuration.api_logging;
-    let logged = api.logs_calls(logging.enabled) && !(logging.omit_health_checks && route.is_health());
+    let logged = api.logs_calls(logging.enabled)
+        && !(logging.omit_health_checks && route.is_health())
+        && route != Route::Control("activity");
     let agent = user_agent(request.headers(), logged);
 
     // Only the exact spelling of a health path needs no token.
@@ -71,6 +74,7 @@ pub async fn serve_public(api: Arc<Api>, request: Request<Incoming>) -> Reply {
         {
             describe(&api, route, &head).unwrap_or_else(|error| refusal(&api, &error))
         }
+        Route::Control("drained") if head.method == Method::GET => control::drained(&api).await,
         _ => body::text(StatusCode::NOT_FOUND, "this port serves only health and metadata"),
     }
 }
@@ -98,6 +102,9 @@ async fn dispatch(
             ApiError::malformed(format!("the URL and headers are {excess} bytes too long; raise --read-buffer-size"));
         error.http = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
         return Err(error);
+    }
+    if let Route::Control(name) = route {
+        return Box::pin(control::serve(api, configuration, name, request)).await;
     }
     // daprd takes any request that fits none of its routes for an invocation, if a header names an app.
     let is_ours = !matches!(route, Route::Block(_) | Route::Unknown);

@@ -21,6 +21,8 @@ pub enum Route<'a> {
         key: Option<&'a str>,
     },
     Shutdown,
+    /// One of the operator's own, by its name.
+    Control(&'a str),
     /// Another building block's, by its name in the path.
     Block(&'a str),
     /// To daprd, an invocation of the app that a header names.
@@ -65,6 +67,7 @@ impl<'a> Route<'a> {
                 Self::Secret { store: first, key: Some(more).filter(|key| *key != "bulk") }
             }
             ("v1.0", "shutdown", &Method::POST) if rest.is_empty() => Self::Shutdown,
+            ("pillion", "v1", _) => Self::Control(rest),
             _ if version.starts_with("v1.0") && OTHER_BLOCKS.contains(&name) => Self::Block(name),
             _ => Self::Unknown,
         }
@@ -90,6 +93,7 @@ impl<'a> Route<'a> {
             Self::Secret { key: Some(_), .. } => "GetSecret",
             Self::Secret { key: None, .. } => "GetBulkSecret",
             Self::Shutdown => "Shutdown",
+            Self::Control(_) => "Control",
             Self::Block(name) => name,
             Self::Unknown => "InvokeService",
         }
@@ -101,6 +105,7 @@ impl<'a> Route<'a> {
             Self::Secret { .. } | Self::Block(_) => {
                 path.match_indices('/').nth(3).map_or(path, |(end, _)| &path[..end])
             }
+            Self::Control(_) => pillion_activity::PREFIX,
             Self::Unknown => "",
             _ => path,
         }

@@ -27,6 +27,9 @@ impl Api {
             listing.pubsubs.iter().map(|it| component(&it.name, &it.type_name, &it.version, it.driver.capabilities));
         let mut extended_metadata = self.extended.lock().clone();
         extended_metadata.insert("daprRuntimeVersion".into(), VERSION.into());
+        for (index, problem) in self.problems().into_iter().enumerate() {
+            extended_metadata.insert(format!("pillionProblem{}", index + 1), problem.cause);
+        }
         GetMetadataResponse {
             id: self.settings.app_id.clone(),
             registered_components: stores.chain(pubsubs).collect(),

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderMap;
 use parking_lot::{Mutex, RwLock};
-use pillion_config::Resources;
+use pillion_activity::{Activity, Problem};
+use pillion_config::{Diagnostic, Resources, Severity};
 use pillion_core::Metadata;
 use pillion_engine::Engine;
 use pillion_engine::meter::Meter;
@@ -36,6 +37,8 @@ pub struct ApiSettings {
     pub api_logging: Option<bool>,
     pub h2c: bool,
     pub forward_to: Option<ForwardTo>,
+    /// Only this machine can reach the API.
+    pub is_local: bool,
     pub app: AppSettings,
 }
 
@@ -55,7 +58,10 @@ pub struct Api {
     pub(crate) in_flight: TaskTracker,
     resources: RwLock<Arc<Resources>>,
     extended: Mutex<Metadata>,
+    /// What is wrong with the resources and the subscriptions.
+    findings: Mutex<Vec<Problem>>,
     ready: AtomicBool,
+    subscribed: AtomicBool,
     shutdown: watch::Sender<Option<Shutdown>>,
 }
 
@@ -70,13 +76,38 @@ impl Api {
             in_flight: TaskTracker::new(),
             resources: RwLock::new(resources),
             extended: Mutex::default(),
+            findings: Mutex::default(),
             ready: AtomicBool::new(false),
+            subscribed: AtomicBool::new(false),
             shutdown: watch::Sender::new(None),
         }
     }
 
     pub fn set_resources(&self, resources: Arc<Resources>) {
         *self.resources.write() = resources;
+    }
+
+    pub fn set_findings(&self, found: &[Diagnostic]) {
+        let problem = |it: &Diagnostic| Problem {
+            kind: "resources".into(),
+            severity: it.severity.label().into(),
+            cause: it.to_line(),
+        };
+        *self.findings.lock() = found.iter().filter(|it| it.severity > Severity::Notice).map(problem).collect();
+    }
+
+    /// The app has named its subscriptions, and each has joined its group.
+    pub fn set_subscribed(&self) {
+        self.subscribed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn problems(&self) -> Vec<Problem> {
+        [self.engine.problems().list(), self.findings.lock().clone()].concat()
+    }
+
+    pub(crate) async fn activity(&self, asks_brokers: bool) -> Activity {
+        let subscribed = self.subscribed.load(Ordering::Relaxed);
+        Activity { subscribed, problems: self.problems(), ..self.engine.activity(asks_brokers).await }
     }
 
     /// What `healthz` says.

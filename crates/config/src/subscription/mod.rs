@@ -1,14 +1,17 @@
 //! Subscriptions, wherever they are stated.
 
 mod diagnose;
+mod export;
 mod read;
 mod routes;
 
 use std::time::Duration;
 
 use pillion_core::{Metadata, Options};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use diagnose::diagnose;
+pub use export::{drift, export};
 pub(crate) use read::read_document;
 pub use routes::Routes;
 
@@ -16,7 +19,8 @@ use crate::{Diagnostic, Place, Scopes, Settings, Severity};
 
 const RAW_PAYLOAD: &str = "rawPayload";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Origin {
     Declarative,
     Programmatic,
@@ -39,7 +43,7 @@ pub struct SubscriptionSpec {
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub origin: Origin,
-    /// `metadata.name`; empty unless declarative.
+    /// `metadata.name`; empty unless it is from a file.
     pub name: String,
     pub place: Option<Place>,
     pub scopes: Scopes,
@@ -52,6 +56,28 @@ pub struct Subscription {
     pub bulk: Option<Bulk>,
     pub raw_payload: bool,
     pub settings: Settings,
+}
+
+impl Subscription {
+    pub fn spec(&self) -> SubscriptionSpec {
+        SubscriptionSpec {
+            pubsub: self.pubsub.clone(),
+            topic: self.topic.clone(),
+            metadata: self.metadata.clone(),
+            routes: self.routes.iter().map(|(condition, path)| (condition.into(), path.into())).collect(),
+            dead_letter_topic: self.dead_letter_topic.clone().unwrap_or_default(),
+            bulk: self.bulk,
+        }
+    }
+
+    /// How a diagnostic names it.
+    pub fn subject(&self) -> String {
+        subject(&self.name, &self.topic)
+    }
+
+    pub fn for_app(self, app_id: &str) -> Self {
+        Self { scopes: Scopes::of_app(app_id), ..self }
+    }
 }
 
 impl PartialEq for Subscription {

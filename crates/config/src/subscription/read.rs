@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::export::{DECLARED_IN, PLACES};
 use super::{About, Bulk, Mistake, Origin, Subscription, SubscriptionSpec};
 use crate::documents::Document;
 use crate::yaml::{Field, Fields, Node, Report};
@@ -22,8 +23,9 @@ pub(crate) fn read_document(document: &Document, report: &Report) -> Option<Subs
         ignored.warn(format!("{} is ignored in a {version} Subscription", ignored.name), remedy);
     }
     let rules = if is_v1 { default_rule(route).into_iter().collect() } else { read_rules(routes, None) };
+    let origin = root.get("metadata").peek("annotations").peek(DECLARED_IN).choice(&PLACES);
 
-    match read_spec(spec, rules).compile(Origin::Declarative) {
+    match read_spec(spec, rules).compile(origin.unwrap_or(Origin::Declarative)) {
         Ok(subscription) => {
             let (name, place, scopes) = (document.name.clone(), Some(document.place()), document.scopes.clone());
             (!report.failed()).then_some(Subscription { name, place, scopes, ..subscription })

@@ -11,6 +11,7 @@ use pillion_telemetry::{Span, SpanKind, TraceContext, TraceMode, Tracer};
 use tokio::time::{Instant, timeout};
 
 use super::{Job, Plan};
+use crate::Trouble;
 use crate::handler::{Answer, Call};
 use crate::meter::Gauge;
 
@@ -27,6 +28,8 @@ pub enum Outcome {
     Twin,
     /// A call with the same key has succeeded.
     Duplicate,
+    /// An operator gave up on its call.
+    Cancelled,
     /// No call can be made for this long: the circuit breaker is open, or the claim store is down.
     Barred(Duration),
 }
@@ -118,8 +121,10 @@ pub async fn deliver(plan: &Plan, calls: &mut [Call<'_>]) -> Vec<Outcome> {
     let running = metrics.running.with([pubsub, topic], Gauge::clone);
     let start = Instant::now();
     running.inc();
-    let answers = within_deadline(plan, calls).await;
+    let answers = plan.desk.show(calls, plan.expected_duration, within_deadline(plan, calls)).await;
     running.dec();
+    let Some(answers) = answers else { return vec![Outcome::Cancelled; calls.len()] };
+    note_route(plan, calls[0].path, &answers[0]);
     let took = start.elapsed();
 
     let reached = answers.iter().filter(|answer| answer.reached_the_app()).count();
@@ -144,6 +149,21 @@ pub async fn deliver(plan: &Plan, calls: &mut [Call<'_>]) -> Vec<Outcome> {
         span.finish(format!("pubsub/{topic}"), SpanKind::Client, attributes, error);
     }
     answers.into_iter().map(Outcome::Answered).inspect(|outcome| record(plan, outcome, took)).collect()
+}
+
+fn note_route(plan: &Plan, path: &str, answer: &Answer) {
+    let ([pubsub, topic], problems) = (plan.labels(), &plan.shared.problems);
+    match answer {
+        Answer::NoHandler(response) => {
+            let cause = format_args!(
+                "the app has no handler at {path:?} for {plan}, so its messages become dead letters ({response}); \
+                 correct the route or the app"
+            );
+            problems.raise(Trouble::NoHandler, &[pubsub, topic, path], cause);
+        }
+        answer if answer.reached_the_app() => problems.clear(Trouble::NoHandler, &[pubsub, topic, path]),
+        _ => {}
+    }
 }
 
 async fn within_deadline(plan: &Plan, calls: &[Call<'_>]) -> Vec<Answer> {
@@ -195,6 +215,7 @@ fn record(plan: &Plan, outcome: &Outcome, took: Duration) {
         Outcome::Answered(Answer::NoHandler(_) | Answer::Undecodable(_))
         | Outcome::Expired
         | Outcome::RuleFailed(_)
+        | Outcome::Cancelled
         | Outcome::NoKey(_) => ("drop", "drop", "DROP"),
         Outcome::Answered(Answer::NotDelivered) | Outcome::Barred(_) | Outcome::Twin | Outcome::Duplicate => return,
     };

@@ -26,7 +26,8 @@ pub async fn bury(plan: Arc<Plan>, consumer: &dyn Consumer, leases: &Leases, job
     };
     let (letter, response) = (record.attach_to(&job.message), record.response.as_str());
 
-    if let Some(topic) = &plan.dead_letter_topic {
+    // A dead-letter topic may have a subscriber, and the operator who cancelled a call is the one to decide.
+    if let Some(topic) = plan.dead_letter_topic.as_ref().filter(|_| reason != DeadReason::Cancelled) {
         match send_to_topic(&plan, topic, &letter).await {
             Ok(()) => {
                 leases.finish(job.loan.receipt);

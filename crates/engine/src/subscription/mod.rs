@@ -31,6 +31,7 @@ use uuid::Uuid;
 use self::leases::Leases;
 pub use self::plan::Plan;
 use self::pump::Pump;
+use crate::Trouble;
 use crate::backoff::Backoff;
 use crate::component::Component;
 use crate::tally::Share;
@@ -88,6 +89,7 @@ async fn run(mut plans: watch::Receiver<Arc<Plan>>, live: watch::Sender<bool>) {
     let Some(consumer) = join(&mut plans).await else { return };
     live.send_replace(true);
     let plan = plans.borrow().clone();
+    plan.shared.problems.clear(Trouble::Consuming, &plan.labels());
     let leases = Leases::new(consumer.clone());
     tokio::select! {
         biased;
@@ -104,7 +106,10 @@ async fn join(plans: &mut watch::Receiver<Arc<Plan>>) -> Option<Arc<dyn Consumer
         for failures in 1.. {
             match plan.component.broker().consume(&plan.group, Queue::Live).await {
                 Ok(consumer) => return Some(consumer),
-                Err(error) => tracing::error!("{plan} cannot start, and keeps trying: {error}"),
+                Err(error) => {
+                    let cause = format!("{plan} cannot start, and keeps trying: {error}");
+                    plan.shared.problems.raise(Trouble::Consuming, &plan.labels(), cause);
+                }
             }
             sleep(Backoff::RECONNECT.after(failures)).await;
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use pillion_config::{Origin, Subscription};
@@ -11,6 +12,7 @@ use tokio::sync::OnceCell;
 use super::once::Once;
 use super::ration::Rate;
 use crate::backoff::Backoff;
+use crate::board::Desk;
 use crate::component::Component;
 use crate::engine::Shared;
 use crate::handler::Handler;
@@ -26,6 +28,7 @@ pub struct Plan {
     pub component: Arc<Component>,
     pub handler: Arc<dyn Handler>,
     pub group: Group,
+    pub desk: Arc<Desk>,
     own_limit: Arc<Limit>,
     pub slots: Slots,
     /// No limit is written for this stream, so it starts with one event at a time.
@@ -98,15 +101,18 @@ impl Plan {
             )
         });
         let written_backoff = || component.broker().retry_pauses().map_or(Backoff::DELIVERY, Backoff::from);
+        let desk = before.map_or_else(|| shared.board.open_desk(subscription.clone()), |old| old.desk.clone());
+        *desk.subscription.lock() = subscription.clone();
         Self {
             shared: shared.clone(),
+            desk,
             group,
             slots: Slots([Some(own_limit.clone()), shared_limit, shared.app_limit.clone()]),
             own_limit,
             widens: subscription.origin == Origin::Streaming
                 && settings.max_concurrency.is_none()
                 && !limit.written
-                && shared.app_limit.is_none(),
+                && !shared.has_written_limit,
             per_call,
             attempts,
             backoff: retry.map_or_else(written_backoff, |retry| retry.pause.into()),
@@ -128,10 +134,17 @@ impl Plan {
         [&self.subscription.pubsub, &self.subscription.topic]
     }
 
+    pub fn is_held(&self) -> bool {
+        let ([pubsub, topic], holds) = (self.labels(), self.shared.board.holds.borrow());
+        holds.all || holds.pauses.cover(&self.shared.app_id, pubsub, topic)
+    }
+
     /// Only a dead letter has a `reason`.
     pub fn count_ending(&self, ending: &str, reason: &str) {
         let [pubsub, topic] = self.labels();
         self.shared.metrics.endings.count([pubsub, topic, ending, reason]);
+        self.desk.ended.fetch_add(1, Ordering::Relaxed);
+        self.desk.dead_letters.fetch_add((!reason.is_empty()).into(), Ordering::Relaxed);
         self.shared.tally.iter().for_each(|tally| tally.end(!reason.is_empty()));
     }
 

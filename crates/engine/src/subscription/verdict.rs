@@ -63,6 +63,7 @@ pub fn decide(plan: &Plan, failures: u32, outcome: Outcome) -> Verdict {
         Outcome::Unmatched => return discard("filtered", DeadReason::Unmatched, failures),
         Outcome::RuleFailed(cause) => return bury(DeadReason::RuleFailed, cause, failures),
         Outcome::NoKey(cause) => return bury(DeadReason::NoKey, cause, failures),
+        Outcome::Cancelled => return bury(DeadReason::Cancelled, String::new(), attempt),
         Outcome::Twin => return Verdict::Wait(TWIN_WAIT),
         Outcome::Duplicate => return Verdict::Finish("duplicate"),
         Outcome::Barred(wait) => return Verdict::Pause(wait),

@@ -7,9 +7,9 @@ use pillion_config::{Diagnostic, PubSub, Resources, Severity};
 use pillion_core::{BrokerError, ErrorKind, Queue};
 
 use super::{Running, running};
+use crate::Project;
 use crate::status::unfinished;
 use crate::target::open;
-use crate::{Project, Target};
 
 const SEE_DRIVER: &str = "the broker's page in docs/brokers says more";
 
@@ -24,7 +24,7 @@ pub(super) async fn ask_brokers(project: &Project, for_daprd: bool) -> Vec<(&str
     });
     let unreachable: Vec<_> = join_all(components.map(ping)).await.into_iter().flatten().collect();
     let reachable = running.iter().filter(|it| !unreachable.iter().any(|(name, ..)| *name == it.pubsub.name));
-    let refusals = join_all(reachable.map(|running| look_at(running, for_daprd))).await.into_iter().flatten();
+    let refusals = join_all(reachable.map(|running| look_at(project, running, for_daprd))).await.into_iter().flatten();
     unreachable.iter().map(|(_, app, diagnostic)| (*app, diagnostic.clone())).chain(refusals).collect()
 }
 
@@ -36,10 +36,11 @@ async fn ping<'a>((resources, pubsub): (&'a Resources, &'a Arc<PubSub>)) -> Opti
 }
 
 async fn look_at<'a>(
+    project: &Project,
     &Running { resources, pubsub, subscription }: &Running<'a>,
     for_daprd: bool,
 ) -> Vec<(&'a str, Diagnostic)> {
-    let target = Target::new(&resources.app_id, pubsub, subscription);
+    let target = project.target(&resources.app_id, pubsub, subscription);
     let is_known = !resources.app_id.is_empty() || !pubsub.depends_on_app;
     let Some(broker) = target.broker().ok().filter(|_| is_known) else { return Vec::new() };
     let asked = async {

@@ -1,11 +1,11 @@
 //! Reading dead letters without taking them.
 
-use pillion_core::envelope::Event;
-use pillion_core::{BrokerError, DeadLetter, Metadata, Peeked};
+use pillion_core::{BrokerError, DeadLetter, Peeked};
 use serde::Serialize;
 
-use super::{Shelf, Store};
-use crate::{Name, Payload, Target};
+use super::filter::id_of;
+use super::{Filter, Shelf, Store};
+use crate::{Content, Name, Target};
 
 #[derive(Debug, Default)]
 pub struct Letters {
@@ -23,31 +23,27 @@ pub struct Letter {
     pub name: Name,
     #[serde(rename = "where")]
     pub shelf: Shelf,
-    /// The broker's name for it.
     pub id: String,
-    pub event_id: Option<String>,
+    pub broker_id: String,
     /// These four are `None` for a letter that a broker or a daprd set aside.
     pub time: Option<String>,
     pub reason: Option<String>,
     pub attempts: Option<u32>,
     pub response: Option<String>,
-    /// The publisher's.
-    pub metadata: Metadata,
     #[serde(flatten)]
-    pub payload: Payload,
+    pub content: Content,
 }
 
 /// Up to `limit` letters, oldest first: the parked ones, then those on the dead-letter topic.
-pub async fn list_dead(target: &Target, limit: usize) -> Result<Letters, BrokerError> {
+pub async fn list_dead(target: &Target, filter: &Filter, limit: usize) -> Result<Letters, BrokerError> {
     let mut found = Letters::default();
     for store in Store::all_of(target)? {
         let visit = |peeked: Peeked| {
             if !store.owns(&peeked.message) {
                 found.others += 1;
-            } else if found.letters.len() < limit {
-                found.letters.push(Letter::read(&store, peeked));
-            } else {
-                found.has_more = true;
+            } else if filter.admits(&peeked.message, target.subscription.raw_payload) {
+                found.has_more |= found.letters.len() == limit;
+                found.letters.extend((!found.has_more).then(|| Letter::read(&store, peeked)));
             }
             !found.has_more
         };
@@ -59,20 +55,20 @@ pub async fn list_dead(target: &Target, limit: usize) -> Result<Letters, BrokerE
 impl Letter {
     fn read(store: &Store, Peeked { id, message }: Peeked) -> Self {
         let record = DeadLetter::read(&message.metadata);
-        let message = DeadLetter::detach_from(message);
-        let event = Event::parse(&message.body).ok().filter(|_| !store.target.subscription.raw_payload);
-        let event_id = event.as_ref().filter(|event| event.is_cloud_event()).and_then(|event| event.text("id"));
         Self {
             name: store.target.name.clone(),
             shelf: store.shelf,
-            id,
-            event_id: event_id.map(Into::into),
+            id: id_of(&message),
+            broker_id: id,
             time: record.as_ref().map(|record| format!("{:.0}", record.time)),
             reason: record.as_ref().map(|record| record.reason.clone()),
             attempts: record.as_ref().map(|record| record.attempts),
             response: record.map(|record| record.response),
-            payload: Payload::of(&message, event.as_ref()),
-            metadata: message.metadata.clone(),
+            content: Content::of(DeadLetter::detach_from(message), store.target.subscription.raw_payload),
         }
+    }
+
+    pub fn is_named(&self, id: &str) -> bool {
+        self.id == id || self.content.event_id.as_deref() == Some(id)
     }
 }

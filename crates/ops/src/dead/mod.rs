@@ -1,17 +1,18 @@
 //! A subscription's dead letters, wherever they are kept.
 
+mod filter;
 mod list;
-mod replay;
+mod pick;
+mod removal;
 
 use pillion_core::{Broker, BrokerError, DeadLetter, Group, Message, Peeked, Queue};
 use serde::Serialize;
 
+pub use filter::Filter;
 pub use list::{Letter, Letters, list_dead};
-pub use replay::{Replayed, replay_all};
+pub use pick::{Fate, Pick, Removed};
 
 use crate::Target;
-
-const PAGE: usize = 256;
 
 /// Where a dead letter is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,14 +49,7 @@ impl<'a> Store<'a> {
     }
 
     /// Shows `visit` each message in turn, taking none, until it answers false.
-    async fn scan(&self, mut visit: impl FnMut(Peeked) -> bool) -> Result<(), BrokerError> {
-        let mut after = None;
-        loop {
-            let page = self.broker.peek(&self.group, self.queue, after.as_deref(), PAGE).await?;
-            after = page.last().map(|last| last.id.clone());
-            if after.is_none() || !page.into_iter().all(&mut visit) {
-                return Ok(());
-            }
-        }
+    async fn scan(&self, visit: impl FnMut(Peeked) -> bool) -> Result<(), BrokerError> {
+        crate::peek::scan(self.broker, &self.group, self.queue, usize::MAX, visit).await
     }
 }

@@ -1,19 +1,21 @@
-//! The flags that say where the files are, and which subscriptions are meant.
+//! The flags that say where the files are.
 
-use std::path::{PathBuf, absolute};
+use std::env::current_dir;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf, absolute};
 
-use anyhow::{Context, Result, anyhow, bail};
-use clap::Args;
+use anyhow::{Context, Result, bail};
 use clap::builder::NonEmptyStringValueParser as Name;
+use clap::{Args, FromArgMatches};
 use pillion_config::{DEFAULT_EMBEDDED_PATH, Diagnostic, RunApp, RunFile, Sources, printable, suggest};
-use pillion_ops::{Inputs, Project, Selection, Target};
+use pillion_ops::{Inputs, Project, Runs};
 use pillion_telemetry::{LogLevel, LogOptions, LogOutput, init_logs};
 
 use super::print;
 use crate::drivers;
 use crate::run::paths::{installed, named_component};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Files")]
 pub struct FileArgs {
     /// A Dapr multi-app run file, a folder that holds dapr.yaml, or - for standard input
@@ -37,16 +39,58 @@ pub struct FileArgs {
 }
 
 impl FileArgs {
+    pub fn app_id(&self) -> Option<&str> {
+        self.app_id.as_deref()
+    }
+
     /// The project, unless the run file cannot be used, and what is wrong with the run file.
     pub fn load(self) -> Result<(Option<Project>, Vec<Diagnostic>)> {
-        // Drivers tell through the log what does not stop them, such as a right that their user lacks.
-        init_logs(LogOptions { level: LogLevel::Warn, outputs: vec![LogOutput::Stderr], ..LogOptions::default() })?;
-        let (inputs, warnings) = match self.run_file.as_deref().map(RunFile::load) {
-            Some(Err(errors)) => return Ok((None, errors)),
-            Some(Ok(file)) => (self.of_run_file(file.apps)?, file.warnings),
-            None => (self.shared()?, Vec::new()),
-        };
-        Ok((Some(Project::load(inputs, self.app_id.as_deref(), drivers::loader)), warnings))
+        let (inputs, in_run_file) = self.inputs()?;
+        Ok((inputs.map(|inputs| self.project(inputs)).transpose()?, in_run_file))
+    }
+
+    pub fn project(&self, inputs: Inputs) -> Result<Project> {
+        log_warnings()?;
+        Ok(Project::load(inputs, self.app_id(), drivers::loader))
+    }
+
+    /// Where the files are, unless the run file cannot be used, and what is wrong with the run file.
+    pub fn inputs(&self) -> Result<(Option<Inputs>, Vec<Diagnostic>)> {
+        Ok(match self.run_file.as_deref().map(RunFile::load) {
+            Some(Err(errors)) => (None, errors),
+            Some(Ok(file)) => (Some(self.of_run_file(file.apps)?), file.warnings),
+            None if let Some(of_run) = self.of_live_run() => return of_run.inputs(),
+            None => (Some(self.shared()?), Vec::new()),
+        })
+    }
+
+    /// As [`Self::inputs`], for a command that has no use for a run file's warnings.
+    pub fn usable_inputs(&self) -> Result<Inputs> {
+        let (inputs, in_run_file) = self.inputs()?;
+        let report = || in_run_file.iter().for_each(print::diagnostic);
+        inputs.ok_or_else(report).ok().context("the run file cannot be used")
+    }
+
+    pub fn names_files(&self) -> bool {
+        self.run_file.is_some() || !self.resources_path.is_empty() || !self.component.is_empty()
+    }
+
+    pub fn reads_standard_input(&self) -> bool {
+        self.run_file.as_deref().is_some_and(|path| path == "-")
+    }
+
+    pub fn runs(&self) -> Runs {
+        runs_of(self.run_file.as_deref())
+    }
+
+    /// With no files named, those of the one run file that is at work in this folder.
+    fn of_live_run(&self) -> Option<Self> {
+        let runs = if self.names_files() { Vec::new() } else { self.runs().records() };
+        let flags = &runs.first().filter(|first| runs.iter().all(|run| run.file_flags == first.file_flags))?.file_flags;
+        let words = [OsString::new()].into_iter().chain(flags.iter().cloned());
+        let matches = Self::augment_args(clap::Command::new("")).try_get_matches_from(words).ok()?;
+        let of_run = Self::from_arg_matches(&matches).ok().filter(Self::names_files)?;
+        Some(Self { app_id: self.app_id.clone(), ..of_run })
     }
 
     fn of_run_file(&self, apps: Vec<RunApp>) -> Result<Inputs> {
@@ -54,19 +98,14 @@ impl FileArgs {
         if let Some(id) = self.app_id.as_ref().filter(|id| !ids.clone().any(|known| known == *id)) {
             bail!("the run file has no app {id:?}; {}", printable(&suggest(id, ids, "correct --app-id")));
         }
-        let with_sources = |app: RunApp| {
-            let sources = Sources { named_components: self.component.clone(), ..app.sources() };
-            let embed_all = sources.embed_default.clone().filter(|_| self.embedded);
-            (app, Sources { embed_all, ..sources })
-        };
-        Ok(Inputs::RunFile(apps.into_iter().map(with_sources).collect()))
+        Ok(Inputs::of_apps(apps, &self.component, self.embedded))
     }
 
     /// With no files named, those of a `pillion run --app-id` in this folder. A named folder that holds no pub/sub is
     /// more likely the wrong one than meant for the embedded broker.
     fn shared(&self) -> Result<Inputs> {
         let embedded = absolute(DEFAULT_EMBEDDED_PATH).context("cannot find the working directory")?;
-        let is_named = !self.resources_path.is_empty() || !self.component.is_empty();
+        let is_named = self.names_files();
         let mut resource_paths = self.resources_path.clone();
         if !is_named {
             resource_paths.extend(installed(None, "components"));
@@ -85,60 +124,16 @@ impl FileArgs {
     }
 }
 
-#[derive(Args)]
-pub struct TargetArgs {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    files: FileArgs,
-    /// Only subscriptions on this pub/sub component
-    #[arg(long, value_name = "NAME", value_parser = Name::new(), help_heading = "Subscriptions")]
-    pubsub: Option<String>,
-    /// Only subscriptions to this topic. It need not be in the files
-    #[arg(long, value_name = "TOPIC", value_parser = Name::new(), help_heading = "Subscriptions")]
-    topic: Option<String>,
-    /// The dead-letter topic of a subscription that is in its app's code
-    #[arg(long, value_name = "TOPIC", value_parser = Name::new(), requires = "topic", help_heading = "Subscriptions")]
-    dead_letter_topic: Option<String>,
-    /// Metadata of a subscription that is in its app's code, such as RabbitMQ's queueName
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, requires = "topic", help_heading = "Subscriptions")]
-    metadata: Vec<(String, String)>,
+/// The runs of this run file, or without one, those around the working directory.
+pub fn runs_of(run_file: Option<&Path>) -> Runs {
+    match run_file.filter(|path| *path != "-") {
+        Some(folder) if folder.is_dir() => Runs::OfProject(folder.into()),
+        Some(file) => Runs::OfProject(Path::new(".").join(file).with_file_name(".")),
+        None => current_dir().map_or(Runs::None, Runs::Around),
+    }
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE")
-}
-
-pub struct Chosen {
-    pub targets: Vec<Target>,
-    /// False if an error in the files may have hidden a subscription that was meant.
-    pub is_complete: bool,
-}
-
-impl TargetArgs {
-    pub fn choose(self) -> Result<Chosen> {
-        let (project, selection, is_sound) = self.load()?;
-        let targets = project.select(&selection).map_err(|error| anyhow!(printable(&error.to_string())))?;
-        Ok(Chosen { targets, is_complete: is_sound || selection.topic.is_some() })
-    }
-
-    pub fn choose_one(self) -> Result<Target> {
-        let (project, selection, _) = self.load()?;
-        project.select_one(&selection).map_err(|error| anyhow!(printable(&error.to_string())))
-    }
-
-    /// Prints the errors in the files, and tells whether there were none.
-    fn load(self) -> Result<(Project, Selection, bool)> {
-        let (project, in_run_file) = self.files.load()?;
-        let Some(project) = project else {
-            in_run_file.iter().for_each(print::diagnostic);
-            bail!("the run file cannot be used");
-        };
-        let errors = project.errors();
-        errors.iter().for_each(print::diagnostic);
-        let Self { pubsub, topic, dead_letter_topic, metadata, .. } = self;
-        let selection = Selection { pubsub, topic, dead_letter_topic, metadata: metadata.into_iter().collect() };
-        Ok((project, selection, errors.is_empty()))
-    }
+/// Drivers tell through the log what does not stop them, such as a right that their user lacks.
+pub fn log_warnings() -> Result<()> {
+    Ok(init_logs(LogOptions { level: LogLevel::Warn, outputs: vec![LogOutput::Stderr], ..LogOptions::default() })?)
 }

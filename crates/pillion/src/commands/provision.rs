@@ -7,8 +7,8 @@ use clap::Args;
 use pillion_ops::{Existing, Provisioned};
 use serde_json::json;
 
-use super::files::TargetArgs;
 use super::print::{self, Page};
+use super::targets::TargetArgs;
 use super::{Peer, exit_code};
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ impl ProvisionArgs {
             (true, Some(Peer::Daprd)) => Existing::RecreateForDaprd,
         };
         let as_json = self.targets.json;
-        let chosen = self.targets.choose()?;
+        let chosen = self.targets.choose().await?;
         let mut reports = Vec::new();
         // One at a time, since subscriptions share topics.
         for target in &chosen.targets {

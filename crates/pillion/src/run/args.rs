@@ -1,5 +1,6 @@
 //! The flags of `dapr run`, and ours.
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +12,13 @@ use super::Plan;
 use super::paths::{installed, named_component};
 
 #[derive(Args)]
-#[command(args_override_self = true)]
+#[command(
+    args_override_self = true,
+    after_help = "Examples:
+  pillion run -f dapr.yaml
+  pillion run -f . --embedded --exit-when-idle 5s
+  pillion run --app-id worker --app-port 8000 -- python3 app.py"
+)]
 pub struct RunArgs {
     /// A Dapr multi-app run file, a folder that holds dapr.yaml, or - for standard input
     #[arg(short = 'f', long, value_name = "FILE", conflicts_with = "AppArgs")]
@@ -31,6 +38,15 @@ pub struct RunArgs {
     /// Sidecars log in JSON
     #[arg(long)]
     log_as_json: bool,
+    /// The most calls that a sidecar makes at once, for a scale rule's message count. It never raises a lower limit
+    #[arg(long, value_name = "N")]
+    max_calls: Option<NonZeroU32>,
+    /// The web console's port, on loopback [default: a free one]
+    #[arg(long, value_name = "PORT")]
+    console_port: Option<u16>,
+    /// Serve no web console
+    #[arg(long, conflicts_with = "console_port")]
+    no_console: bool,
     #[command(flatten)]
     job: crate::sidecar::JobFlags,
     /// How a run starts the process that tidies up if the run is killed
@@ -174,18 +190,25 @@ impl RunArgs {
                 !id.is_empty() && !id.contains(|c: char| c.is_control() || "./".contains(c)),
                 "{id:?} cannot be an app id: give the app one that has no dots or slashes"
             );
+            ensure!(
+                app.scale.is_none() || self.job.max_messages.is_none(),
+                "--max-messages is for one sidecar, and {id:?} is scaled; use --exit-when-idle"
+            );
             app.log_level = self.log_level.clone().or(app.log_level.take());
         }
         // Children run in their apps' folders, where a relative path would mean another file.
         let daprd = self.daprd.map(|path| if path.components().count() > 1 { absolute(path) } else { Ok(path) });
         Ok(Plan {
             apps,
-            from_file: self.run_file.is_some(),
+            run_file: self.run_file,
             embedded: self.embedded,
             components: self.component,
             daprd: daprd.transpose()?,
             log_as_json: self.log_as_json,
             job: self.job,
+            max_calls: self.max_calls,
+            console_port: (!self.no_console).then(|| self.console_port.unwrap_or(0)),
+            is_introduction: false,
         })
     }
 }

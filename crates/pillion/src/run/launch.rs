@@ -10,6 +10,7 @@ use pillion_config::{DEFAULT_EMBEDDED_PATH, Identity, RunApp, Sources};
 
 use super::Plan;
 use super::ports::{DaprdPorts, Ports, ServerPorts};
+use super::supervisor::Run;
 use crate::drivers;
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -35,7 +36,11 @@ pub fn app(app: &RunApp, ports: ServerPorts) -> Option<Command> {
     Some(command)
 }
 
-pub fn sidecar(pillion: &Path, plan: &Plan, app: &RunApp, ports: Ports, start_dir: &Path) -> Command {
+pub fn sidecar(run: &Run, app: &RunApp, ports: Ports, held_while: Option<&Path>) -> Command {
+    let (pillion, plan) = (&run.pillion, &run.plan);
+    let caps = plan.max_calls.map(u32::from).into_iter().chain(app.scale.map(|scale| scale.message_count));
+    // A scaled app is idle when its subscriptions are, which no one replica can tell.
+    let idle_limit = plan.job.exit_when_idle.filter(|_| app.scale.is_none());
     let embedded = app.broker_dir.join(DEFAULT_EMBEDDED_PATH);
     let forward_to = |DaprdPorts { server, .. }| format!("{LOOPBACK}:{},{LOOPBACK}:{}", server.http, server.grpc);
     let mut flags = Flags::for_both(pillion, plan, app, ports.sidecar);
@@ -47,9 +52,12 @@ pub fn sidecar(pillion: &Path, plan: &Plan, app: &RunApp, ports: Ports, start_di
         .each("embed-all", plan.embedded.then_some(&embedded))
         .set("embed-default", &embedded)
         .set("broker-dir", &app.broker_dir)
-        .set("start-dir", start_dir)
+        .set("start-dir", run.start_dir())
+        .set("run-dir", run.folder().0)
+        .each("held-while", held_while)
+        .number("max-calls", caps.min())
         .number("max-messages", plan.job.max_messages)
-        .each("exit-when-idle", plan.job.exit_when_idle.map(pillion_core::duration::format))
+        .each("exit-when-idle", idle_limit.map(pillion_core::duration::format))
         .switch("fail-on-dead-letter", plan.job.fail_on_dead_letter)
         .each("forward-to", ports.daprd.map(forward_to));
     flags.0

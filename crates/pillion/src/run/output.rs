@@ -15,6 +15,8 @@ use anyhow::{Context, Result};
 use pillion_config::{LogDestination, RunApp};
 use tokio_util::sync::CancellationToken;
 
+use super::supervisor::Run;
+
 /// A longer line reaches the console in pieces, and the log file whole.
 const LONGEST_LINE: u64 = 1 << 20;
 /// How long to wait for more from a pipe that a process outside the child's group keeps open.
@@ -85,28 +87,33 @@ enum Shown {
 pub struct Log {
     prefix: String,
     shown: Shown,
+    to_stderr: bool,
     file: Option<(PathBuf, File)>,
 }
 
 impl Log {
-    pub fn open(app: &RunApp, role: Role, files_by_default: bool, notes: &Notes) -> Result<Self> {
+    /// `label` is the app's id, with the replica's number if it is scaled.
+    pub fn open(run: &Run, app: &RunApp, label: &str, role: Role) -> Result<Self> {
+        let (files_by_default, to_stderr) = (run.plan.run_file.is_some(), run.plan.is_introduction);
         let written = if role == Role::App { app.app_log_destination } else { app.sidecar_log_destination };
-        let prefix = format!("== {} - {} == ", role.to_string().to_uppercase(), app.app_id);
+        let prefix = format!("== {} - {label} == ", role.to_string().to_uppercase());
         let shown = match written {
             Some(LogDestination::File) => Shown::Nothing,
             Some(LogDestination::FileAndConsole) => Shown::Everything,
             None if files_by_default && role != Role::App => Shown::Problems,
             None if files_by_default => Shown::Everything,
-            None | Some(LogDestination::Console) => return Ok(Self { prefix, shown: Shown::Everything, file: None }),
+            None | Some(LogDestination::Console) => {
+                return Ok(Self { prefix, shown: Shown::Everything, to_stderr, file: None });
+            }
         };
-        let started = jiff::Timestamp::now().strftime("%Y%m%d%H%M%S");
-        let path = app.dir.join(".dapr/logs").join(format!("{}_{role}_{started}.log", app.app_id));
+        let started = run.started.strftime("%Y%m%d%H%M%S");
+        let path = app.dir.join(".dapr/logs").join(format!("{label}_{role}_{started}.log"));
         match append_to(&path).with_context(|| format!("cannot write the log file {path:?}")) {
-            Ok(file) => Ok(Self { prefix, shown, file: Some((path, file)) }),
+            Ok(file) => Ok(Self { prefix, shown, to_stderr, file: Some((path, file)) }),
             Err(error) if written.is_some() => Err(error),
             Err(error) => {
-                notes.say(format_args!("warning: {error:#}; logging to the console alone"));
-                Ok(Self { prefix, shown, file: None })
+                run.notes.say(format_args!("warning: {error:#}; logging to the console alone"));
+                Ok(Self { prefix, shown, to_stderr, file: None })
             }
         }
     }
@@ -139,7 +146,8 @@ impl Log {
         }
         if self.shown == Shown::Everything || self.shown == Shown::Problems && !is_routine(line) {
             let text = line.strip_suffix(b"\n").unwrap_or(line);
-            let _ = io::stdout().write_all(&[self.prefix.as_bytes(), text, b"\n"].concat());
+            let line = [self.prefix.as_bytes(), text, b"\n"].concat();
+            let _ = if self.to_stderr { io::stderr().write_all(&line) } else { io::stdout().write_all(&line) };
         }
     }
 }

@@ -10,7 +10,7 @@ pub fn installed(runtime_path: Option<PathBuf>, name: &str) -> Option<PathBuf> {
 
 /// The file is made absolute, since sidecars run in their apps' folders.
 pub fn named_component(text: &str) -> Result<(String, PathBuf), String> {
-    let named = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    let named = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
     let (name, file) = named.ok_or("write NAME=FILE, such as jobs=pubsub.yaml")?;
     let file = Path::new(file).metadata().and_then(|_| absolute(file));
     Ok((name.to_owned(), file.map_err(|error| format!("the file cannot be used: {error}"))?))

@@ -1,8 +1,9 @@
 //! Checking the ports that were written, and choosing the rest.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use pillion_config::RunApp;
@@ -34,8 +35,7 @@ pub fn choose(apps: &[RunApp], with_daprd: bool) -> Result<Vec<Ports>> {
         if let Some(port) = written {
             return Ok(port);
         }
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot find a free port on loopback")?;
-        let port = listener.local_addr()?.port();
+        let (port, listener) = free_port()?;
         bound.push(listener);
         Ok(port)
     };
@@ -53,6 +53,33 @@ pub fn choose(apps: &[RunApp], with_daprd: bool) -> Result<Vec<Ports>> {
         chosen.push(Ports { sidecar, daprd });
     }
     Ok(chosen)
+}
+
+/// The first replica has the ports that were written, and the others free ones.
+pub fn for_replica(app: &RunApp, number: usize, with_daprd: bool) -> Result<(RunApp, Ports)> {
+    let mut app = app.clone();
+    if number > 1 {
+        (app.http_port, app.grpc_port, app.metrics_port, app.internal_grpc_port) = (None, None, None, None);
+        app.app_port = app.app_port.map(|_| free_port()).transpose()?.map(|(port, _)| port);
+    }
+    let ports = choose(std::slice::from_ref(&app), with_daprd)?.remove(0);
+    Ok((app, ports))
+}
+
+/// A port is not bound again until its process has started, so none of the last few hundred is given out twice.
+fn free_port() -> Result<(u16, TcpListener)> {
+    const REMEMBERED: usize = 512;
+    static RECENT: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
+    let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+    loop {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot find a free port on loopback")?;
+        let port = listener.local_addr()?.port();
+        if !recent.contains(&port) {
+            recent.truncate(REMEMBERED);
+            recent.push_front(port);
+            return Ok((port, listener));
+        }
+    }
 }
 
 /// A busy port would have an app publish to a stranger's sidecar, or a stranger handle its messages.

@@ -1,19 +1,22 @@
 //! One running copy of an app: the app, its sidecar and perhaps a daprd, from start to stop.
 
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use pillion_config::RunApp;
+use pillion_ops::Sidecar;
 use tokio::time::{sleep, timeout};
 
-use super::health::{self, Endpoint};
-use super::launch;
+use super::markers::Marker;
 use super::output::{Log, Role};
 use super::ports::Ports;
 use super::process::{Exit, Process};
+use super::signals::Shutdown;
 use super::supervisor::Run;
+use super::{health, launch};
 
 const READY_WITHIN: Duration = Duration::from_secs(60);
 /// An app that has shut its sidecar down is usually about to exit, with a code that matters.
@@ -23,30 +26,48 @@ const REMIND_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Replica<'a> {
     run: &'a Run,
-    spec: &'a RunApp,
+    /// With this replica's own ports.
+    pub spec: RunApp,
+    /// From 1.
+    pub number: usize,
+    hold: Option<Marker>,
+    label: String,
     ports: Ports,
     /// In the order in which they stop: most apps die at once on SIGTERM, so the sidecar drains first.
     processes: Vec<Process>,
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(run: &'a Run, spec: &'a RunApp, ports: Ports) -> Self {
-        Self { run, spec, ports, processes: Vec::new() }
+    pub fn new(run: &'a Run, spec: RunApp, number: usize, ports: Ports, is_held: bool) -> Self {
+        let label = if spec.scale.is_some() { format!("{}.{number}", spec.app_id) } else { spec.app_id.clone() };
+        let hold = is_held.then(|| Marker::place(run.start_dir().join(format!("{label}.held"))));
+        Self { run, spec, number, hold, label, ports, processes: Vec::new() }
+    }
+
+    /// The sidecar takes no message while this file exists.
+    pub fn held_while(&self) -> Option<&Path> {
+        self.hold.as_ref().map(|marker| &*marker.0)
+    }
+
+    pub fn sidecar(&self) -> Sidecar {
+        health::endpoints(&self.spec, self.ports.sidecar.http).remove(0)
     }
 
     pub fn start_sidecar(&mut self) -> Result<()> {
-        let Self { run, spec, ports, .. } = *self;
-        self.spawn(Role::Sidecar, launch::sidecar(&run.pillion, &run.plan, spec, ports, &run.start_dir()))?;
+        let Self { run, ports, .. } = *self;
+        run.record(&self.spec.app_id, |app| app.sidecars.push(self.sidecar()));
+        self.spawn(Role::Sidecar, launch::sidecar(run, &self.spec, ports, self.held_while()))?;
         if let (Some(program), Some(ports)) = (&run.plan.daprd, ports.daprd) {
-            self.spawn(Role::Daprd, launch::daprd(program, &run.plan, spec, ports, &run.daprd_dir(spec))?)?;
+            let folder = run.folder().0.join(format!("daprd-{}", self.label));
+            self.spawn(Role::Daprd, launch::daprd(program, &run.plan, &self.spec, ports, &folder)?)?;
         }
         Ok(())
     }
 
     /// Waits until the app could publish in its first line.
     pub async fn ready(&mut self) -> Result<()> {
-        let sidecar = (Role::Sidecar, Endpoint::of_sidecar(self.spec, self.ports.sidecar.http));
-        let daprd = self.ports.daprd.map(|ports| (Role::Daprd, vec![Endpoint::loopback(ports.server.http)]));
+        let sidecar = (Role::Sidecar, health::endpoints(&self.spec, self.ports.sidecar.http));
+        let daprd = self.ports.daprd.map(|ports| (Role::Daprd, vec![Sidecar::loopback(ports.server.http)]));
         for (role, endpoints) in [sidecar].into_iter().chain(daprd) {
             tokio::select! {
                 biased;
@@ -66,8 +87,8 @@ impl<'a> Replica<'a> {
             Some(folder) => format!("sockets in {folder:?}"),
             None => format!("HTTP port {}, gRPC port {}", ports.http, ports.grpc),
         };
-        self.run.notes.say(format_args!("{}: sidecar on {place}, metrics port {}", self.spec.app_id, ports.metrics));
-        launch::app(self.spec, ports).map_or(Ok(()), |command| self.spawn(Role::App, command))
+        self.run.notes.say(format_args!("{}: sidecar on {place}, metrics port {}", self.label, ports.metrics));
+        launch::app(&self.spec, ports).map_or(Ok(()), |command| self.spawn(Role::App, command))
     }
 
     /// Runs until one of its processes exits or the run ends, stops the rest, and returns an exit code.
@@ -79,6 +100,29 @@ impl<'a> Replica<'a> {
         };
         let stopped_well = self.stop().await;
         if code == 0 && !stopped_well { 1 } else { code }
+    }
+
+    /// Starts what has not started, and returns when the start fails or a process exits.
+    pub async fn live(&mut self) {
+        if self.processes.is_empty()
+            && let Err(error) = self.start().await
+        {
+            return self.run.notes.say(format_args!("error: {error:#}"));
+        }
+        let (role, exit) = self.first_exit().await;
+        self.after_exit(role, exit).await;
+    }
+
+    async fn start(&mut self) -> Result<()> {
+        self.start_sidecar()?;
+        self.ready().await?;
+        self.start_app()
+    }
+
+    /// Waits until one of its processes exits, and tells of that.
+    pub async fn ending(&mut self) -> String {
+        let (role, exit) = self.first_exit().await;
+        self.obituary(role, exit).await
     }
 
     async fn after_exit(&mut self, mut role: Role, mut exit: Exit) -> u8 {
@@ -96,9 +140,9 @@ impl<'a> Replica<'a> {
 
     /// False if the sidecar failed while it drained.
     pub async fn stop(mut self) -> bool {
-        let (notes, hurried) = (&self.run.notes, &self.run.shutdown.hurried);
+        let (notes, Shutdown { requested, hurried }) = (&self.run.notes, &self.run.shutdown);
         // The other sidecars need not hold their publishes for an app that will not come.
-        let marker = self.run.start_marker(self.spec);
+        let marker = self.run.start_marker(&self.spec);
         let _ = std::fs::remove_file(&marker);
         // Nor need they stay for the work of a sidecar that was killed.
         let _ = std::fs::remove_file(marker.with_extension("busy"));
@@ -112,7 +156,8 @@ impl<'a> Replica<'a> {
                 let duty = if role == Role::Sidecar { "finish its running calls" } else { "exit" };
                 sleep(FIRST_REMINDER).await;
                 loop {
-                    notes.say(format_args!("waiting for {name} to {duty}; Ctrl-C again stops it at once"));
+                    let hint = if requested.is_cancelled() { "; Ctrl-C again stops it at once" } else { "" };
+                    notes.say(format_args!("waiting for {name} to {duty}{hint}"));
                     sleep(REMIND_EVERY).await;
                 }
             };
@@ -127,6 +172,7 @@ impl<'a> Replica<'a> {
                 }
             }
         }
+        self.run.record(&self.spec.app_id, |app| app.sidecars.retain(|sidecar| *sidecar != self.sidecar()));
         for process in &self.processes {
             self.run.shutdown.unless_hurried(process.output.flushed()).await;
         }
@@ -134,7 +180,7 @@ impl<'a> Replica<'a> {
     }
 
     fn spawn(&mut self, role: Role, command: Command) -> Result<()> {
-        let log = Log::open(self.spec, role, self.run.plan.from_file, &self.run.notes)?;
+        let log = Log::open(self.run, &self.spec, &self.label, role)?;
         let program = command.get_program().to_owned();
         let process = Process::spawn(command, role, log, &self.run.watchdog)
             .map_err(|error| match error.kind() {
@@ -172,7 +218,7 @@ impl<'a> Replica<'a> {
     }
 
     fn name(&self, role: Role) -> String {
-        let id = &self.spec.app_id;
+        let id = &self.label;
         if role == Role::App { format!("app {id}") } else { format!("the {role} of {id}") }
     }
 }

@@ -83,7 +83,7 @@ pub fn keep_watch(scratch: &Path) {
         stop(ids.filter_map(Pid::from_raw).map(ProcessGroup).collect());
     }
     // Only what a run made, whatever path the flag was given.
-    if scratch.file_name().is_some_and(|name| name.to_string_lossy().starts_with(super::supervisor::SCRATCH_PREFIX)) {
+    if scratch.file_name().is_some_and(|name| name.to_string_lossy().starts_with(pillion_ops::RunFolder::PREFIX)) {
         let _ = std::fs::remove_dir_all(scratch);
     }
 }

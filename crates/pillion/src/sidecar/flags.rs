@@ -1,6 +1,7 @@
 //! daprd's flags in all their spellings, and the few that are Pillion's own.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -53,6 +54,9 @@ pub struct Flags {
     /// Calls at once across all subscriptions; 0 or less means no such limit
     #[arg(long, default_value_t = -1)]
     pub app_max_concurrency: i64,
+    /// Another such limit, for a scale rule's message count. It never raises a lower one
+    #[arg(long, value_name = "N")]
+    pub max_calls: Option<NonZeroUsize>,
 
     /// Folders of Components, Subscriptions and Resiliency
     #[arg(long, value_delimiter = ',', value_name = "DIR")]
@@ -60,7 +64,7 @@ pub struct Flags {
     #[arg(long, hide = true)]
     pub components_path: Option<String>,
     /// A component file in the Azure Container Apps form, and its name
-    #[arg(long, value_parser = named_file, value_name = "NAME=FILE")]
+    #[arg(long, value_parser = crate::run::paths::named_component, value_name = "NAME=FILE")]
     pub component: Vec<(String, PathBuf)>,
     /// Configuration files
     #[arg(long, value_delimiter = ',', value_name = "FILE")]
@@ -169,6 +173,10 @@ pub struct Flags {
     pub broker_dir: Option<PathBuf>,
     #[arg(long, hide = true)]
     pub start_dir: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub run_dir: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub held_while: Option<PathBuf>,
 
     /// daprd ignores them too, such as the `false` of `--enable-metrics false`.
     #[arg(hide = true)]
@@ -222,11 +230,6 @@ fn optional_port(text: &str) -> Result<u16, &'static str> {
 
 pub fn go_duration(text: &str) -> Result<Duration, &'static str> {
     pillion_core::duration::parse(text).ok_or("use a duration with a unit, such as 30s or 5m")
-}
-
-fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    let parts = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
-    parts.map(|(name, file)| (name.into(), file.into())).ok_or("use NAME=FILE, such as jobs=pubsub.yaml")
 }
 
 /// A Kubernetes quantity of bytes. Below 0 means the default.

@@ -13,10 +13,11 @@ use tokio::time::{Instant, sleep};
 use super::Flags;
 use super::flags::go_duration;
 use super::state::State;
+use crate::run::markers::{self, Marker};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct JobFlags {
     /// Take only this many messages, see each to its end, and exit
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -32,14 +33,15 @@ pub struct JobFlags {
 pub struct Job {
     flags: JobFlags,
     tally: Arc<Tally>,
-    /// Under `pillion run`, each sidecar has a file here while it is not idle. One app's work may become another's.
-    busy_marker: Option<PathBuf>,
+    app_id: String,
+    /// Only under `pillion run`.
+    start_dir: Option<PathBuf>,
 }
 
 impl Job {
     pub fn new(flags: &Flags) -> Self {
-        let busy_marker = flags.start_dir.as_ref().map(|folder| folder.join(format!("{}.busy", flags.app_id)));
-        Self { flags: flags.job.clone(), tally: Arc::new(Tally::new(flags.job.max_messages)), busy_marker }
+        let (app_id, start_dir) = (flags.app_id.clone(), flags.start_dir.clone());
+        Self { flags: flags.job.clone(), tally: Arc::new(Tally::new(flags.job.max_messages)), app_id, start_dir }
     }
 
     /// `None` for an ordinary sidecar, which need not keep one.
@@ -79,20 +81,15 @@ impl Job {
                 held_up_at = Instant::now();
             }
             if is_held_up || !is_quiet(held_up_at) {
-                marker = marker.or_else(|| self.busy_marker.clone().map(Marker::place));
+                marker = marker.or_else(|| Some(Marker::busy(self.start_dir.as_ref()?, &self.app_id)));
             } else {
                 marker = None;
-                if !self.others_are_busy() {
+                if !self.start_dir.as_deref().is_some_and(markers::any_is_busy) {
                     return tracing::info!("the job is done: it has been idle for {}", duration::format(period));
                 }
             }
             sleep((period / 10).clamp(LOOK_EVERY, Duration::from_millis(250))).await;
         }
-    }
-
-    fn others_are_busy(&self) -> bool {
-        let files = self.busy_marker.iter().flat_map(|marker| marker.parent()?.read_dir().ok()).flatten().flatten();
-        files.into_iter().any(|file| file.path().extension().is_some_and(|ending| ending == "busy"))
     }
 
     pub fn result(&self) -> Result<()> {
@@ -102,21 +99,5 @@ impl Job {
             "dead letters: {letters}; `pillion dead list` shows them"
         );
         Ok(())
-    }
-}
-
-/// A file that exists until this is dropped.
-struct Marker(PathBuf);
-
-impl Marker {
-    fn place(path: PathBuf) -> Self {
-        let _run_may_have_ended = std::fs::write(&path, "");
-        Self(path)
-    }
-}
-
-impl Drop for Marker {
-    fn drop(&mut self) {
-        let _run_may_have_ended = std::fs::remove_file(&self.0);
     }
 }

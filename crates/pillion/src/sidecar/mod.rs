@@ -32,7 +32,7 @@ use self::reload::Reloader;
 use self::state::State;
 use self::together::Together;
 use crate::drivers;
-use crate::run::health::{self, Endpoint};
+use crate::run::health;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const RECONCILE_EVERY: Duration = Duration::from_secs(60);
@@ -45,7 +45,10 @@ pub async fn main(flags: Flags) -> Result<ExitCode> {
         println!("Version: {VERSION}");
     } else if flags.wait {
         // As with daprd, the exit code is 0 either way: a hook that fails would kill the container.
-        if tokio::time::timeout(WAIT_FOR, health::ready(&[Endpoint::loopback(flags.dapr_http_port)])).await.is_err() {
+        if tokio::time::timeout(WAIT_FOR, health::ready(&[pillion_ops::Sidecar::loopback(flags.dapr_http_port)]))
+            .await
+            .is_err()
+        {
             eprintln!("no sidecar on port {} was ready within {WAIT_FOR:?}", flags.dapr_http_port);
         }
     } else {
@@ -87,16 +90,19 @@ async fn serve(flags: Flags) -> Result<()> {
     let tracer = Tracer::new(&flags.app_id, &configuration.tracing);
     let job = Job::new(&flags);
     let (app_id, max_calls) = (flags.app_id.clone(), settings.app.max_concurrency);
+    let cap = flags.max_calls.map(usize::from);
     let engine =
-        Arc::new(Engine::new(EngineSettings { app_id, namespace, max_calls, tally: job.tally() }, &meter, tracer));
-    let app = App::new(&flags.app_id, &settings.app, &meter).map_err(|cause| anyhow!(cause))?;
+        Arc::new(Engine::new(EngineSettings { app_id, namespace, max_calls, cap, tally: job.tally() }, &meter, tracer));
+    let app =
+        App::new(&flags.app_id, &settings.app, &meter, engine.problems().clone()).map_err(|cause| anyhow!(cause))?;
     let api = Arc::new(Api::new(settings, engine.clone(), resources.clone(), &meter));
     let state = State::new(engine, api.clone(), app, &meter);
     let period = flags.hot_reload_reconcile_interval.filter(|period| !period.is_zero()).unwrap_or(RECONCILE_EVERY);
     let watching = configuration.hot_reload.then_some(period);
+    together::obey_run(&state.engine, flags.run_dir.clone(), flags.held_while.clone());
     state.set_resources(resources).await;
     let together = match &flags.start_dir {
-        Some(folder) => Some(Together::begin(folder, &flags.app_id, state.app.is_some(), &state.engine).await),
+        Some(folder) => Together::begin(folder, &flags.app_id, state.app.is_some(), &state.engine).await,
         None => None,
     };
     let servers = Servers::start(api, listeners);

@@ -25,11 +25,10 @@ impl Flags {
             "standalone" | "" => {}
             "kubernetes" => bail!(
                 "--mode kubernetes takes resources from Dapr's operator, which Pillion does not talk to; \
-                 mount them as files and pass --resources-path"
+                 `pillion manifest kubernetes` writes a Deployment that mounts them as files"
             ),
             other => bail!("--mode {other:?} is unknown; use standalone"),
         }
-        let is_local = |host: &str| matches!(host.trim_matches(['[', ']']), "" | "localhost" | "127.0.0.1" | "::1");
         let app = [("--app-port", &*self.app_channel_address, Some(self.app_port).filter(|port| *port != 0))];
         let daprd = self.forward_to.iter().flat_map(|to| to.ports()).map(|(host, port)| ("--forward-to", host, port));
         for (flag, _, port) in app.into_iter().chain(daprd).filter(|(_, host, _)| is_local(host)) {
@@ -96,6 +95,7 @@ impl Flags {
             api_logging: self.enable_api_logging,
             h2c: variable("DAPR_HTTP_DISABLE_H2C")?.and_then(|value| parse_flag(&value)) != Some(true),
             forward_to: self.forward_to.clone(),
+            is_local: !self.unix_domain_socket.is_empty() || self.dapr_listen_addresses.split(',').all(is_local),
             app: self.app_settings()?,
         })
     }
@@ -127,6 +127,10 @@ impl Flags {
             token: token.ok().context("APP_API_TOKEN has a character that no header can carry")?,
         })
     }
+}
+
+fn is_local(host: &str) -> bool {
+    matches!(host.trim_matches([' ', '[', ']']), "" | "localhost" | "127.0.0.1" | "::1")
 }
 
 /// A value from a secret file often ends in a newline, which no header can carry. An unreadable token must not

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use pillion_api::App;
-use pillion_engine::Backoff;
+use pillion_engine::{Backoff, Trouble};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -29,8 +29,9 @@ pub async fn start(state: &State, discovers: bool, together: Option<&Together>) 
             app.open_for_calls();
         }
         tried.notify_one();
+        state.engine.ready().await;
+        state.api.set_subscribed();
         if let Some(together) = together {
-            state.engine.ready().await;
             together.subscribed(&state.engine).await;
         }
     };
@@ -73,9 +74,13 @@ async fn discover(state: &State, app: &App, tried: &Notify) {
             Ok(subscriptions) => {
                 let topics: Vec<_> = subscriptions.iter().map(|subscription| &subscription.topic).collect();
                 tracing::info!("app is subscribed to the following topics in its own code: {topics:?}");
+                state.engine.problems().clear(Trouble::Discovery, &[]);
                 return state.set_programmatic(subscriptions).await;
             }
-            Err(cause) => tracing::error!("cannot learn the app's subscriptions, and keeps asking: {cause}"),
+            Err(cause) => {
+                let cause = format!("cannot learn the app's subscriptions, and keeps asking: {cause}");
+                state.engine.problems().raise(Trouble::Discovery, &[], cause);
+            }
         }
         go_ahead();
         sleep(ASK_AGAIN.after(failures)).await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pillion_api::{Api, App};
-use pillion_config::{Diagnostic, Resources, Subscription};
+use pillion_config::{Diagnostic, Resources, Severity, Subscription, drift};
 use pillion_engine::Engine;
 use pillion_engine::meter::{Counter, Family, Meter};
 use pillion_telemetry::{Tracer, log_diagnostic};
@@ -24,7 +24,8 @@ pub struct State {
 struct Current {
     /// `None` before the first are applied.
     resources: Option<Arc<Resources>>,
-    programmatic: Vec<Arc<Subscription>>,
+    /// `None` until the app has answered.
+    programmatic: Option<Vec<Arc<Subscription>>>,
     /// Each is logged once, for as long as it lasts.
     reported: Vec<Diagnostic>,
 }
@@ -67,29 +68,45 @@ impl State {
 
     pub async fn set_programmatic(&self, subscriptions: Vec<Arc<Subscription>>) {
         let mut current = self.current.lock().await;
-        current.programmatic = subscriptions;
+        current.programmatic = Some(subscriptions);
         self.apply(&mut current).await;
     }
 
     async fn apply(&self, current: &mut Current) {
         let resources = current.resources.clone().unwrap_or_default();
-        let subscriptions = [&resources.subscriptions[..], &current.programmatic].concat();
-        let mut found = resources.diagnostics.clone();
-        if !current.programmatic.is_empty() {
-            found.extend(
-                resources.diagnose(&subscriptions).into_iter().filter(|more| !resources.diagnostics.contains(more)),
-            );
-        }
-        if self.app.is_none() && !subscriptions.is_empty() {
-            let (cause, remedy) =
-                ("there are Subscriptions but no app to deliver to", "pass --app-port, or scope them to other apps");
-            found.push(Diagnostic::new(pillion_config::Severity::Warning, cause, None, remedy));
-        }
+        let declared = resources.subscriptions.iter().filter(|subscription| !subscription.is_exported());
+        let subscriptions: Vec<_> = declared.chain(current.programmatic.iter().flatten()).cloned().collect();
+        let found = self.findings(&resources, &subscriptions, current.programmatic.as_deref());
+        self.api.set_findings(&found);
         found.iter().filter(|diagnostic| !current.reported.contains(diagnostic)).for_each(log_diagnostic);
         current.reported = found;
 
         self.engine.apply(&resources, &subscriptions, self.app.as_ref().map(App::handler).as_ref()).await;
         self.api.set_resources(resources);
+    }
+
+    /// What `pillion check` finds in the files, and the same for the subscriptions in the app's code.
+    fn findings(
+        &self,
+        resources: &Resources,
+        subscriptions: &[Arc<Subscription>],
+        in_code: Option<&[Arc<Subscription>]>,
+    ) -> Vec<Diagnostic> {
+        let mut found = resources.diagnostics.clone();
+        if let Some(in_code) = in_code {
+            let more = resources.diagnose(subscriptions).into_iter();
+            found.extend(more.filter(|more| !resources.diagnostics.contains(more)));
+            if resources.subscriptions.iter().any(|subscription| subscription.is_exported()) {
+                found.extend(drift(&resources.subscriptions, in_code, Severity::Warning));
+            }
+        }
+        found.extend(pillion_ops::advise(resources, subscriptions));
+        if self.app.is_none() && !subscriptions.is_empty() {
+            let (cause, remedy) =
+                ("there are Subscriptions but no app to deliver to", "pass --app-port, or scope them to other apps");
+            found.push(Diagnostic::new(Severity::Warning, cause, None, remedy));
+        }
+        found
     }
 
     fn note_loaded(&self, now: &Resources, before: &Resources) {

@@ -95,7 +95,7 @@ async fn what_cannot_work_stops_the_start_and_names_the_cause() {
         (bare().args(["--no-such-flag"]), 2, "--no-such-flag"),
         (bare().args(["--max-body-size", "lots"]), 2, "such as 4Mi"),
         (bare().args(["--app-id", "a.b"]), 1, "has a dot"),
-        (bare().args(["--mode", "kubernetes"]), 1, "--resources-path"),
+        (bare().args(["--mode", "kubernetes"]), 1, "pillion manifest kubernetes"),
         (bare().args(["--dapr-listen-addresses", "192.0.2.1"]), 1, "cannot listen on port"),
         (bare().env("DAPR_API_TOKEN", " "), 1, "DAPR_API_TOKEN is blank"),
         (bare().resource("bus.yaml", unknown), 1, "pubsub.redis"),

@@ -1,5 +1,7 @@
 //! The components and subscriptions in force, and changing them while messages flow.
 
+mod operate;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::Problems;
+use crate::board::Board;
 use crate::component::Component;
 use crate::handler::Handler;
 use crate::meter::Meter;
@@ -33,6 +37,8 @@ pub struct EngineSettings {
     pub namespace: String,
     /// The most calls at once, across all subscriptions.
     pub max_calls: Option<usize>,
+    /// Another such limit, which says nothing of what the app can take.
+    pub cap: Option<usize>,
     /// For a sidecar that runs to completion.
     pub tally: Option<Arc<Tally>>,
 }
@@ -54,6 +60,10 @@ pub(crate) struct Shared {
     pub tally: Option<Arc<Tally>>,
     pub metrics: Arc<Metrics>,
     pub app_limit: Option<Arc<Limit>>,
+    /// The user has said how many calls the app can take.
+    pub has_written_limit: bool,
+    pub board: Board,
+    pub problems: Arc<Problems>,
     /// Fires when a drain begins.
     pub stopping: CancellationToken,
     tracer: RwLock<Arc<Tracer>>,
@@ -100,7 +110,7 @@ pub struct Stream {
 
 impl Engine {
     pub fn new(
-        EngineSettings { app_id, namespace, max_calls, tally }: EngineSettings,
+        EngineSettings { app_id, namespace, max_calls, cap, tally }: EngineSettings,
         meter: &Meter,
         tracer: Tracer,
     ) -> Self {
@@ -109,7 +119,10 @@ impl Engine {
             namespace,
             tally,
             metrics: Arc::new(Metrics::new(meter)),
-            app_limit: max_calls.map(Limit::new),
+            app_limit: max_calls.into_iter().chain(cap).min().map(Limit::new),
+            has_written_limit: max_calls.is_some(),
+            board: Board::default(),
+            problems: Arc::default(),
             stopping: CancellationToken::new(),
             tracer: RwLock::new(Arc::new(tracer)),
             start: Default::default(),
@@ -176,7 +189,7 @@ impl Engine {
         for spec in &resources.pubsubs {
             let component = match before.remove(&spec.name) {
                 Some(same) if same.spec == *spec => Some(same),
-                old => match Component::open(spec.clone(), old.as_deref(), resiliency, &self.shared.metrics) {
+                old => match Component::open(spec.clone(), old.as_deref(), resiliency, &self.shared) {
                     Ok(opened) => Some(Arc::new(opened)),
                     Err(errors) => {
                         errors.iter().for_each(|error| tracing::error!("pub/sub {:?}: {error}", spec.name));
@@ -200,6 +213,11 @@ impl Engine {
                 usable.then(|| (subscription.clone(), component, handler.clone()))
             },
         );
+        let stays =
+            |running: &Running| wanted.as_ref().is_some_and(|(it, component, _)| running.follows(it, component));
+        if let Some(old) = running.as_ref().filter(|running| !stays(running)) {
+            self.shared.problems.clear_subscription(&old.plan().labels().map(String::from));
+        }
         let Some((subscription, component, handler)) = wanted else { return };
         let running = match running {
             Some(running) if running.follows(&subscription, &component) => running,
@@ -274,27 +292,6 @@ impl Engine {
         self.subscriptions.lock().running.values().map(Running::plan).collect()
     }
 
-    /// Asks the brokers for each subscription's backlog, for the metrics.
-    pub async fn measure_backlogs(&self) {
-        join_all(self.plans().iter().map(async |plan| {
-            let [pubsub, topic] = plan.labels();
-            let count =
-                async |queue| timeout(SETTLING, plan.component.broker().backlog(&plan.group, queue)).await.ok()?.ok();
-            let (live, dead) = tokio::join!(count(Queue::Live), count(Queue::Dead));
-            let counts = [
-                ("waiting", live.map(|live| live.waiting)),
-                ("running", live.and_then(|live| live.running)),
-                ("dead", dead.map(|dead| dead.waiting + dead.running.unwrap_or(0))),
-            ];
-            for (state, count) in counts {
-                // A count that cannot be had must not read as zero, nor as the last one.
-                let count = count.map_or(-1, |count| count as i64);
-                self.shared.metrics.backlog.with([pubsub, topic, state], |gauge| gauge.set(count));
-            }
-        }))
-        .await;
-    }
-
     /// Stops fetching for good, hands back what has not started, and returns when the running calls
     /// have ended and are settled. Publishing goes on.
     pub async fn drain(&self) {
@@ -303,6 +300,10 @@ impl Engine {
         self.tasks.close();
         self.tasks.wait().await;
         self.drained.cancel();
+    }
+
+    pub async fn draining(&self) {
+        self.shared.stopping.cancelled().await;
     }
 
     pub async fn drained(&self) {
