@@ -1,3 +1,7 @@
+//! Errors of brokers, and the causes of any error.
+
+use std::error::Error;
+
 /// What a caller should do about a [`BrokerError`]. Drivers classify; nobody reads the text to decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -33,4 +37,14 @@ impl BrokerError {
     pub fn is_transient(&self) -> bool {
         self.kind == ErrorKind::Unavailable
     }
+}
+
+/// An error and all that led to it, outermost first.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+/// The outer errors of HTTP libraries say little.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
 }

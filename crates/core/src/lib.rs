@@ -24,12 +24,15 @@ pub use broker::{
 pub use claims::{Acquired, Claim, ClaimStore};
 pub use dead_letter::{DeadLetter, DeadReason};
 pub use descriptor::{Caveat, Descriptor, Drivers, HandlerLimit, OptionDoc, Pauses, Profile, Promise, Support};
-pub use error::{BrokerError, ErrorKind};
+pub use error::{BrokerError, ErrorKind, causes, root_cause};
 pub use lanes::Lanes;
 pub use ledger::{Ledger, LedgerDescriptor, Ledgers};
 pub use message::{DELIVER_AT, Message, Metadata};
 pub use options::{OptionError, OptionReader, Options, parse_flag};
 pub use vault::{Vault, VaultDescriptor, Vaults};
+
+/// The embedded broker's file, unless a component names another.
+pub const DEFAULT_EMBEDDED_PATH: &str = ".pillion/broker.db";
 
 /// A version 4 UUID from a fast generator: unique, but no secret.
 pub fn random_id() -> uuid::Uuid {

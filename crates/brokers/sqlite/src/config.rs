@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pillion_core::{HandlerLimit, OptionDoc, OptionError, Options, Profile, Support};
 
-pub const DEFAULT_PATH: &str = ".pillion/broker.db";
+pub const DEFAULT_PATH: &str = pillion_core::DEFAULT_EMBEDDED_PATH;
 const DEFAULT_LEASE: Duration = Duration::from_secs(10);
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 const LONGEST_LEASE: Duration = Duration::from_hours(24);
