@@ -14,6 +14,8 @@ pub use prometheus::{IntCounter as Counter, IntGauge as Gauge};
 
 /// Series of one metric past this many are counted together, with every label set to "overflow".
 const MOST_SERIES: usize = 5_000;
+/// A label's value is cut to this many bytes.
+const LONGEST_LABEL: usize = 512;
 
 #[derive(Clone)]
 pub struct Meter {
@@ -103,7 +105,7 @@ impl Meter {
         let settings = self.settings.clone();
         Box::new(move |values| {
             let values: [String; N] = std::array::from_fn(|i| settings.rules.rewrite(name, labels[i], values[i]));
-            metric.with_label_values(&values)
+            metric.with_label_values(&values.each_ref().map(|value| &value[..value.floor_char_boundary(LONGEST_LABEL)]))
         })
     }
 }

@@ -5,12 +5,14 @@ mod key;
 mod prepare;
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
 
 use cel::extractors::This;
 use cel::parser::PrattParser;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
 use regex::{Regex, RegexBuilder};
+use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) use event::{Event, Wanted};
 pub use key::IdempotencyKey;
@@ -21,10 +23,15 @@ const LONGEST: usize = 4096;
 const DEEPEST: u16 = 32;
 /// Steps of `all`, `exists`, `map` and `filter` in one evaluation.
 const MOST_ITERATIONS: u64 = 100_000;
+/// One step may search a whole list, so loops are bounded in time too. It is the thread's CPU time, so that a
+/// sidecar that is throttled or frozen blames no message for that.
+const MOST_CPU: Duration = Duration::from_secs(1);
+const STEPS_BETWEEN_CLOCKS: u64 = 16;
 
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::default().with_optional_support(false).with_stdlib();
-    env.set_options(RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS));
+    let options = RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS);
+    env.set_options(options.with_interrupt_check_frequency(STEPS_BETWEEN_CLOCKS));
     prepare::declare_fields_of(&mut env);
     Arc::new(env)
 });
@@ -82,7 +89,13 @@ impl Expression {
     }
 
     fn evaluate<'a>(&self, variables: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Value, String> {
+        let start = OnceLock::new();
+        let is_overdue = || {
+            let used = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+            used > *start.get_or_init(|| used) + MOST_CPU
+        };
         let mut context = self.0.functions.new_inner_scope();
+        context.set_interrupt(&is_overdue);
         for (name, value) in variables {
             context.add_variable_from_value(name, value);
         }
@@ -93,7 +106,9 @@ impl Expression {
             ExecutionError::NoSuchKey(_) => "reads a missing key; guard it with has() or `in`".into(),
             ExecutionError::UndeclaredReference(name) => format!("uses the unknown name {name:?}"),
             ExecutionError::NoSuchOverload(overload) => overload.to_string(),
-            ExecutionError::IterationBudgetExceeded { limit } => format!("loops past the limit of {limit} steps"),
+            ExecutionError::IterationBudgetExceeded { .. } | ExecutionError::Interrupted => {
+                format!("loops past the limit of {MOST_ITERATIONS} steps or {MOST_CPU:?} of CPU")
+            }
             ExecutionError::FunctionError { function, .. } => format!("gives {function}() a value it cannot take"),
             ExecutionError::IndexOutOfBounds(_) => "reads past the end of a list".into(),
             ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => "divides by zero".into(),
