@@ -1,9 +1,11 @@
 //! JSON objects as Go reads them, which is what SDKs rely on: keys ignore case, and `null` means absent.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use pillion_core::Metadata;
-use serde::Deserialize;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 #[derive(Default, Deserialize)]
@@ -38,9 +40,30 @@ impl<'a> Object<'a> {
     }
 }
 
-/// An array of objects. The parser's own message may quote the input, so only its place is given.
-pub fn objects(json: &[u8]) -> Result<Vec<Object<'_>>, String> {
-    serde_json::from_slice::<Option<_>>(json).map(Option::unwrap_or_default).map_err(|error| {
+/// The first `most` of an array of objects. The parser's own message may quote the input, so only its place is given.
+pub fn objects(json: &[u8], most: usize) -> Result<Vec<Object<'_>>, String> {
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    parser.deserialize_any(First(most)).and_then(|objects| parser.end().map(|()| objects)).map_err(|error| {
         format!("it is not a JSON array of objects (line {}, column {})", error.line(), error.column())
     })
+}
+
+/// An object takes many times the memory of its text, so those past the limit are only skipped.
+struct First(usize);
+
+impl<'a> Visitor<'a> for First {
+    type Value = Vec<Object<'a>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(Vec::new())
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let objects = std::iter::from_fn(|| array.next_element().transpose()).take(self.0).collect::<Result<_, _>>()?;
+        IgnoredAny.visit_seq(array).map(|_| objects)
+    }
 }

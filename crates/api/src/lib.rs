@@ -1,17 +1,24 @@
 //! Dapr's HTTP and gRPC surface, and the calls to the app.
 //!
 //! - `server` accepts connections; `http` and `grpc` check and decode each request;
+//! - `intake` bounds the memory that publishes hold;
 //! - `service` holds what both protocols mean by it, and `forward` passes on what is not ours;
 //! - `app` is the other direction: discovery, health checks and deliveries.
 
 mod app;
+mod bulk_body;
 mod forward;
 mod grpc;
 mod http;
+mod intake;
 mod json;
 mod observe;
+#[doc(hidden)]
+pub mod parsers;
 mod server;
 mod service;
+
+use pillion_core::{causes, root_cause};
 
 pub use app::{App, AppSettings, HealthCheck, Protocol};
 pub use forward::ForwardTo;
@@ -25,14 +32,9 @@ const APP_ID_HEADER: ::http::HeaderName = ::http::HeaderName::from_static("dapr-
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// An error and all that led to it, outermost first.
-fn causes<'a>(
-    error: &'a (dyn std::error::Error + 'static),
-) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
-    std::iter::successors(Some(error), |error| (*error).source())
-}
-
-/// The outer errors of HTTP libraries say little.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
+/// For the limits that would take too long to try through the binary.
+#[cfg(test)]
+fn assert_stated(phrases: &[String]) {
+    let page = include_str!("../../../docs/limits.md");
+    phrases.iter().for_each(|phrase| assert!(page.contains(phrase), "docs/limits.md lacks {phrase:?}"));
 }

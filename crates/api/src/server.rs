@@ -27,6 +27,11 @@ const LAST_REQUESTS: Duration = Duration::from_secs(10);
 /// An idle gRPC client may never answer our goodbye.
 const LAST_WRITES: Duration = Duration::from_millis(200);
 
+/// Calls at once on one HTTP/2 connection, where each streaming subscription is one for good.
+const MOST_STREAMS: u32 = 10_000;
+/// What a call may send before it is read.
+const STREAM_WINDOW: u32 = 64 << 10;
+
 pub enum Listener {
     Tcp(TcpListener),
     Unix(UnixListener),
@@ -117,10 +122,12 @@ impl Servers {
     fn builder(&self, port: Port) -> auto::Builder<TokioExecutor> {
         let settings = &self.api.settings;
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        // Our responses are tiny, and a plain send costs the kernel less than a vectored one.
-        builder.http1().writev(false).max_buf_size(settings.max_header_size.max(256 << 10));
-        // Streams are not limited, since each streaming subscription holds one for good.
-        builder.http2().max_concurrent_streams(None).auto_date_header(false);
+        // Our responses are tiny, and a plain send costs the kernel less than a vectored one. The buffer has room
+        // for a head that is somewhat too long, which can then be told so in words.
+        builder.http1().writev(false).max_buf_size(settings.max_header_size.saturating_add(16 << 10).max(32 << 10));
+        // Streams that wait for their turn must never fill the connection's window, or none could go on.
+        builder.http2().max_concurrent_streams(MOST_STREAMS).initial_stream_window_size(STREAM_WINDOW);
+        builder.http2().initial_connection_window_size((MOST_STREAMS + 1) * STREAM_WINDOW).auto_date_header(false);
         builder.http2().max_header_list_size(settings.max_header_size.try_into().unwrap_or(u32::MAX));
         match port {
             Port::Grpc => builder.http2_only(),

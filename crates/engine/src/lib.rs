@@ -15,6 +15,7 @@ mod slots;
 mod subscription;
 mod tally;
 mod timing;
+mod turn;
 
 pub use backoff::Backoff;
 pub use engine::{Engine, EngineSettings, Listing, Stream, SubscribeError};

@@ -15,7 +15,7 @@ use crate::engine::Shared;
 use crate::{Trouble, timing};
 
 /// How long a publish waits for a broker, unless the user wrote a timeout.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 /// The time that the last try within that limit is left with.
 const LAST_TRY: Duration = Duration::from_millis(250);
 

@@ -247,3 +247,8 @@ fn retry_after(value: &HeaderValue) -> Option<Duration> {
     let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
     Some(Timestamp::now().duration_until(date).try_into().unwrap_or_default())
 }
+
+#[test]
+fn the_docs_state_the_longest_response() {
+    crate::assert_stated(&[format!("An HTTP app's response | {} MiB", LONGEST_RESPONSE >> 20)]);
+}

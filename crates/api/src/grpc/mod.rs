@@ -1,6 +1,7 @@
 //! The gRPC API: the checks that every call passes, and who serves it.
 
 pub mod event;
+mod intake;
 mod service;
 mod stream;
 
@@ -84,6 +85,10 @@ impl GrpcApi {
             return Err(ApiError::denied_api());
         }
         if service == DAPR && OUR_METHODS.contains(&name) {
+            let request = match name.contains("PublishEvent") {
+                true => intake::take_in(&self.api, request, name.starts_with("Bulk")).await?,
+                false => request.map(Body::new),
+            };
             let Ok(response) = self.dapr.clone().call(request).await;
             // Nothing of ours is OUT_OF_RANGE; that is tonic's word for a message over the limit.
             return match status_of(&response) {

@@ -6,9 +6,10 @@ use futures_util::stream::BoxStream;
 use pillion_proto::runtime::dapr_server::Dapr;
 use pillion_proto::runtime::*;
 use tonic::metadata::MetadataMap;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Extensions, Request, Response, Status, Streaming};
 
 use super::DAPR;
+use crate::intake::Share;
 use crate::observe::{GRPC_TRACE_BIN, RequestTrace, trace_bin_value};
 use crate::service::{Api, ApiError, BulkEntry};
 
@@ -21,12 +22,16 @@ impl Dapr for DaprService {
     type SubscribeTopicEventsAlpha1Stream = BoxStream<'static, Result<SubscribeTopicEventsResponseAlpha1, Status>>;
 
     async fn publish_event(&self, request: Request<PublishEventRequest>) -> Answer<()> {
-        let (headers, _, PublishEventRequest { pubsub_name, topic, data, data_content_type, metadata }) =
+        let (headers, extensions, PublishEventRequest { pubsub_name, topic, data, data_content_type, metadata }) =
             request.into_parts();
         let trace = self.start_trace(&headers)?;
-        let result =
-            async { self.0.publish_to(&pubsub_name, &topic, metadata)?.one(data, &data_content_type, &trace).await }
-                .await;
+        let result = async {
+            self.0
+                .publish_to(&pubsub_name, &topic, metadata)?
+                .one(share(&extensions), data, &data_content_type, &trace)
+                .await
+        }
+        .await;
         self.published("PublishEvent", &topic, &headers, trace, result)
     }
 
@@ -78,10 +83,14 @@ impl Dapr for DaprService {
     }
 }
 
+fn share(extensions: &Extensions) -> &Share {
+    extensions.get::<Arc<Share>>().expect("every publish is taken in before it is served")
+}
+
 impl DaprService {
     /// A partial failure is an error, as in daprd: an app that never reads `failedEntries` must not lose them.
     async fn bulk_publish(&self, method: &str, request: Request<BulkPublishRequest>) -> Answer<BulkPublishResponse> {
-        let (headers, _, BulkPublishRequest { pubsub_name, topic, entries, metadata }) = request.into_parts();
+        let (headers, extensions, BulkPublishRequest { pubsub_name, topic, entries, metadata }) = request.into_parts();
         let trace = self.start_trace(&headers)?;
         let entry = |BulkPublishRequestEntry { entry_id, event, content_type, metadata }| BulkEntry {
             id: entry_id,
@@ -92,8 +101,14 @@ impl DaprService {
         let result = async {
             let publish = self.0.publish_to(&pubsub_name, &topic, metadata)?;
             let (target, total) = (publish.target, entries.len());
-            let failed =
-                publish.bulk(entries.into_iter().map(entry).collect(), &trace, &format!("/{DAPR}/{method}/")).await?;
+            let failed = publish
+                .bulk(
+                    share(&extensions),
+                    entries.into_iter().map(entry).collect(),
+                    &trace,
+                    &format!("/{DAPR}/{method}/"),
+                )
+                .await?;
             let Some(first) = failed.first() else { return Ok(BulkPublishResponse::default()) };
             let ids: Vec<_> = failed.iter().map(|entry| &entry.id).collect();
             Err(target.not_published(format_args!("{}; {} of {total} entries failed: {ids:?}", first.error, ids.len())))

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use http_body::Body;
-use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
 use serde::Serialize;
 
-use crate::root_cause;
+use crate::intake::{UNHURRIED, Upload};
 use crate::service::ApiError;
 
 /// Ours, or one that is forwarded.
@@ -20,14 +20,9 @@ pub type Reply = Response<Either<Full<Bytes>, Incoming>>;
 const DISCARD_FOR: Duration = Duration::from_secs(1);
 
 pub async fn read(body: &mut Incoming, limit: usize) -> Result<Bytes, ApiError> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(ApiError::body_too_large(limit));
-    }
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(ApiError::body_too_large(limit)),
-        Err(error) => Err(ApiError::malformed(format!("the body cannot be read: {}", root_cause(&*error)))),
-    }
+    let mut upload = Upload::new(body, limit, 0)?;
+    upload.finish_within(UNHURRIED).await?;
+    Ok(upload.into_bytes())
 }
 
 /// Reads and drops the rest of a refused request, in the background.

@@ -1,20 +1,18 @@
 //! Single and bulk publish over HTTP.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use pillion_core::Metadata;
-use pillion_core::envelope::Content;
 use serde_json::{Value, json};
 
 use super::body::{self, Reply};
 use super::path::decode;
-use crate::json::{self, Object};
+use crate::bulk_body;
+use crate::intake::Upload;
 use crate::observe::{RequestTrace, TRACEPARENT, traceparent_value};
-use crate::service::{Api, ApiError, BulkEntry, FailedEntry, Target};
+use crate::service::{Api, ApiError, FailedEntry, Target};
 
 pub struct Request<'a> {
     pub head: &'a Parts,
@@ -53,16 +51,17 @@ async fn send(
     trace: &RequestTrace,
 ) -> Result<Reply, ApiError> {
     let publish = api.publish_to(pubsub, topic, query_metadata(request.head.uri.query()))?;
-    let payload = body::read(request.body, api.settings.max_body_size).await?;
+    let (target, mut upload) = (publish.target, Upload::new(request.body, api.settings.max_body_size, 0)?);
+    upload.begin().await?;
+    let share = api.take_in(target, &mut upload, request.bulk).await?;
+    let payload = upload.into_bytes();
     if !request.bulk {
         let content_type = request.head.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        publish.one(payload, &String::from_utf8_lossy(content_type), trace).await?;
+        publish.one(&share, payload, &String::from_utf8_lossy(content_type), trace).await?;
         return Ok(body::empty(StatusCode::NO_CONTENT));
     }
-    let target = publish.target;
-    let entries = json::objects(&payload).map_err(|cause| target.bad_bulk_body(cause))?;
-    let entries = entries.iter().map(|entry| bulk_entry(entry, &payload, target)).collect::<Result<_, _>>()?;
-    let failed = Box::pin(publish.bulk(entries, trace, request.path)).await?;
+    let entries = bulk_body::entries(payload, target)?;
+    let failed = Box::pin(publish.bulk(&share, entries, trace, request.path)).await?;
     Ok(if failed.is_empty() { body::empty(StatusCode::NO_CONTENT) } else { partial_failure(api, target, &failed) })
 }
 
@@ -75,26 +74,6 @@ pub fn query_metadata(query: Option<&str>) -> Metadata {
         }
     }
     metadata
-}
-
-fn bulk_entry(entry: &Object, body: &Bytes, target: Target) -> Result<BulkEntry, ApiError> {
-    let unreadable = |cause| target.bad_bulk_body(cause);
-    let content_type = entry.text("contentType").map_err(unreadable)?;
-    let text = || entry.raw("event").and_then(|event| serde_json::from_str::<String>(event).ok());
-    let payload = match Content::of(&content_type) {
-        Content::Json | Content::CloudEvent => {
-            Some(entry.raw("event").map_or("null".into(), |json| body.slice_ref(json.as_bytes())))
-        }
-        Content::Text => text().map(Bytes::from),
-        Content::Binary => text().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()).map(Bytes::from),
-        Content::Other => None,
-    };
-    Ok(BulkEntry {
-        id: entry.text("entryId").map_err(unreadable)?,
-        payload: payload.ok_or_else(|| target.bad_bulk_event("error: mismatch between contentType and event"))?,
-        content_type,
-        metadata: entry.metadata().map_err(unreadable)?,
-    })
 }
 
 fn partial_failure(api: &Api, target: Target, failed: &[FailedEntry]) -> Reply {

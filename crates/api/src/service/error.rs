@@ -1,12 +1,15 @@
 //! Dapr's errors, each with its HTTP and its gRPC form. Programs match on these codes and messages.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use http::StatusCode;
-use pillion_core::Metadata;
+use pillion_core::{Metadata, duration};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetail, ErrorInfo, ResourceInfo, StatusExt};
+
+use super::MOST_BULK_ENTRIES;
 
 const DOMAIN: &str = "dapr.io";
 /// gRPC clients refuse trailers of more than a few KiB, and would report that in place of the error.
@@ -51,6 +54,17 @@ impl ApiError {
 
     pub fn body_too_large(limit: usize) -> Self {
         Self::too_large(format!("the request is larger than {limit} bytes; send less, or raise --max-body-size"))
+    }
+
+    pub fn body_too_slow(limit: Duration) -> Self {
+        let message = format!("the request's body did not arrive within {}", duration::format(limit));
+        Self::new(StatusCode::REQUEST_TIMEOUT, Code::DeadlineExceeded, "ERR_BODY_TOO_SLOW", message)
+    }
+
+    pub fn too_many_entries() -> Self {
+        Self::too_large(format!(
+            "a bulk publish may have {MOST_BULK_ENTRIES} entries, and fewer if the request's own metadata is over 1 KiB; split it"
+        ))
     }
 
     /// What daprd answers for a path that it does not serve, which it takes for a service invocation.

@@ -20,8 +20,9 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 pub use self::error::{ApiError, Target};
-pub use self::publish::{BulkEntry, FailedEntry};
+pub use self::publish::{BulkEntry, FailedEntry, MOST_BULK_ENTRIES};
 use crate::forward::{Forward, ForwardTo};
+use crate::intake::Intake;
 use crate::observe::ServerMetrics;
 use crate::{AppSettings, TOKEN_HEADER};
 
@@ -52,6 +53,7 @@ pub struct Api {
     pub(crate) settings: ApiSettings,
     pub(crate) engine: Arc<Engine>,
     pub(crate) forward: Option<Forward>,
+    pub(crate) intake: Intake,
     pub(crate) meter: Meter,
     pub(crate) metrics: ServerMetrics,
     /// Requests and streams, which a shutdown waits for.
@@ -71,6 +73,7 @@ impl Api {
             forward: settings.forward_to.clone().map(Forward::new),
             settings,
             engine,
+            intake: Intake::default(),
             meter: meter.clone(),
             metrics: ServerMetrics::new(meter),
             in_flight: TaskTracker::new(),

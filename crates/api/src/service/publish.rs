@@ -2,16 +2,22 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::time::Duration;
 
 use bytes::Bytes;
 use pillion_core::{Metadata, parse_flag};
 use pillion_engine::{Publication, PublishError, Publisher};
 
 use super::{Api, ApiError, Target};
+use crate::intake::Share;
 use crate::observe::RequestTrace;
 
 /// With the limit on a body, this bounds what one request can cost.
-const MOST_BULK_ENTRIES: usize = 100_000;
+pub const MOST_BULK_ENTRIES: usize = 100_000;
+/// Brokers allow about 255. Drivers and logs remember names, so they cannot be as long as a body.
+const LONGEST_TOPIC: usize = 4096;
+/// After a wait this short, a publish keeps its whole timeout, at whose end it can say what is wrong with the broker.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
 pub struct BulkEntry {
     pub id: String,
@@ -47,21 +53,36 @@ impl Api {
         if topic.is_empty() {
             return Err(target.no_topic(&metadata));
         }
+        if topic.len() > LONGEST_TOPIC {
+            return Err(ApiError::malformed(format!("the topic is longer than the limit of {LONGEST_TOPIC} bytes")));
+        }
         Ok(Publish { target, publisher, metadata })
     }
 }
 
 impl Publish<'_> {
-    pub async fn one(self, payload: Bytes, content_type: &str, trace: &RequestTrace) -> Result<(), ApiError> {
+    pub async fn one(
+        mut self,
+        share: &Share,
+        payload: Bytes,
+        content_type: &str,
+        trace: &RequestTrace,
+    ) -> Result<(), ApiError> {
         let raw = self.is_raw()?;
         let trace = Cow::Borrowed(&trace.carried);
-        let publication = Publication { payload, content_type, metadata: self.metadata, raw, trace };
-        self.publisher.publish(self.target.topic, publication).await.map_err(|error| worded(error, self.target))
+        let publication =
+            Publication { payload, content_type, metadata: std::mem::take(&mut self.metadata), raw, trace };
+        let result = self.send(share, || self.publisher.publish(self.target.topic, publication)).await;
+        if !matches!(result, Err(PublishError::Broker(_))) {
+            share.answered();
+        }
+        result.map_err(|error| worded(error, self.target))
     }
 
     /// Returns the entries that the broker did not confirm. `span_name` names each entry's span.
     pub async fn bulk(
         self,
+        share: &Share,
         mut entries: Vec<BulkEntry>,
         trace: &RequestTrace,
         span_name: &str,
@@ -70,15 +91,14 @@ impl Publish<'_> {
         let shared_bytes: usize = self.metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
         let copied_bytes = entries.len() * (shared_bytes + self.target.topic.len() + trace.size());
         if entries.len() > MOST_BULK_ENTRIES || copied_bytes > MOST_BULK_ENTRIES * 1024 {
-            return Err(ApiError::too_large(format!(
-                "a bulk publish may have {MOST_BULK_ENTRIES} entries, and fewer if the request's own metadata is over 1 KiB; split it"
-            )));
+            return Err(ApiError::too_many_entries());
         }
         let mut ids = HashSet::with_capacity(entries.len());
         if !entries.iter().all(|entry| !entry.id.is_empty() && ids.insert(entry.id.as_str())) {
             return Err(self.target.bad_entry_id());
         }
 
+        drop(ids);
         let mut spans = Vec::new();
         let publications = entries.iter_mut().map(|BulkEntry { payload, content_type, metadata: own, .. }| {
             let mut metadata = self.metadata.clone();
@@ -91,10 +111,26 @@ impl Publish<'_> {
                 trace: trace.for_entry(&mut spans),
             }
         });
-        let failed = self.publisher.publish_bulk(self.target.topic, publications.collect()).await;
+        let publications = publications.collect();
+        let failed = self.send(share, || self.publisher.publish_bulk(self.target.topic, publications)).await;
+        if !failed.as_ref().is_ok_and(|failed| failed.len() == entries.len()) {
+            share.answered();
+        }
         RequestTrace::finish_entries(spans, span_name);
         let failed = failed.map_err(|error| worded(error, self.target))?.into_iter();
         Ok(failed.map(|(index, error)| FailedEntry { id: entries[index].id.clone(), error: error.cause }).collect())
+    }
+
+    async fn send<T, F>(&self, share: &Share, publish: impl FnOnce() -> F) -> Result<T, PublishError>
+    where
+        F: Future<Output = Result<T, PublishError>>,
+    {
+        share.sent();
+        if share.waited < BRIEF_WAIT {
+            return publish().await;
+        }
+        // Boxed, so that the usual path carries a small future.
+        Box::pin(self.publisher.in_time(self.target.topic, share.waited, publish())).await?
     }
 
     fn is_raw(&self) -> Result<bool, ApiError> {

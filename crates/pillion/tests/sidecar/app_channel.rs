@@ -18,7 +18,7 @@ async fn discovery_is_repeated_until_it_answers_and_files_do_not_wait_for_it() {
     sidecar.publish("filed", 1).await;
     assert_eq!(app.next_call().await.path, "/filed");
     app.serve("/dapr/subscribe", 200, "<html>");
-    sidecar.logged("not a JSON array").await;
+    sidecar.logged("is not JSON").await;
     app.serve("/dapr/subscribe", 200, format!("[{}]", subscription("coded")));
     sidecar.subscribed("coded").await;
 }

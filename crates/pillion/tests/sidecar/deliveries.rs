@@ -167,7 +167,7 @@ async fn subscriptions_in_dotnets_shape_work_and_a_bad_one_stops_no_other() {
     let rules = json!([{ "match": "event.data > 5", "path": "big jobs/" }]);
     let app = TestApp::start([
         json!({ "pubsubName": PUBSUB, "topic": "broken", "routes": { "rules": [{ "match": "event.(", "path": "x" }] } }),
-        json!({ "pubsubName": PUBSUB, "topic": 7, "route": "x" }),
+        json!({ "pubsubName": PUBSUB, "topic": [7], "route": "x" }),
         json!({
             "pubsubName": PUBSUB, "topic": "jobs", "route": null, "routes": { "rules": rules, "default": "small?v=1" },
             "deadLetterTopic": null, "bulkSubscribe": null, "metadata": { "rawPayload": "false", "maxConcurrency": 1 },
@@ -182,5 +182,5 @@ async fn subscriptions_in_dotnets_shape_work_and_a_bad_one_stops_no_other() {
         call.succeed();
     }
     sidecar.logged("routing rule 1").await;
-    sidecar.logged("entry 2 of /dapr/subscribe: topic must be a string").await;
+    sidecar.logged("entry 2 of /dapr/subscribe: topic has an invalid value").await;
 }
