@@ -12,6 +12,13 @@ pub(crate) fn is_resiliency(node: &Node) -> bool {
     RESILIENCY_KEYS.iter().any(|key| node.get(key).is_some())
 }
 
+/// The names of the options that have a `secretRef`.
+pub(crate) fn secret_options(file: &Node) -> Vec<String> {
+    let options = file.get("metadata").map_or(&[][..], Node::items).iter();
+    let secrets = options.filter(|option| option.get("secretRef").is_some());
+    secrets.filter_map(|option| Some(option.get("name")?.text()?.to_owned())).collect()
+}
+
 /// The same component in Dapr's form. Places still point into the user's file, and what cannot be translated, such
 /// as a `secretRef` to nothing, stays for the component's reader to report.
 pub(crate) fn to_component(file: &Node, name: &str) -> Node {

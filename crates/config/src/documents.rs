@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use crate::diagnostic::{closest, suggest};
-use crate::yaml::{self, Field, Fields, Node, Report};
-use crate::{Diagnostic, Identity, Place, Scopes, Severity, Sources, container_apps, text};
+use crate::yaml::{self, Field, Fields, Node, Report, Value};
+use crate::{Diagnostic, Identity, Place, Scopes, Severity, Sources, container_apps, text, workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -47,6 +47,8 @@ pub(crate) struct Document {
     pub name: String,
     pub namespace: Option<String>,
     pub scopes: Scopes,
+    /// The options that a Container Apps file takes from its own `secrets`.
+    pub secret_options: Vec<String>,
 }
 
 impl Document {
@@ -176,9 +178,13 @@ impl Scan {
 
     fn identify(&mut self, file: &SourceFile, mut node: Node, given_name: Option<&str>) {
         let stem = || file.path.file_stem().unwrap_or_default().to_string_lossy();
-        let mut kind = None;
+        if workload::is_scale_definition(&node) {
+            return;
+        }
+        let (mut kind, mut secret_options) = (None, Vec::new());
         if node.get("kind").is_none() {
             if container_apps::is_component(&node) {
+                secret_options = container_apps::secret_options(&node);
                 node = container_apps::to_component(&node, given_name.unwrap_or(&stem()));
             } else if container_apps::is_resiliency(&node) {
                 kind = Some(Kind::ComponentResiliency);
@@ -200,7 +206,8 @@ impl Scan {
             let namespace = root.peek("metadata").peek("namespace").text().filter(|_| kind == Kind::Component);
             let (namespace, scopes) = (namespace.map(str::to_owned), read_scopes(root));
             if !report.failed() {
-                self.documents.push(Document { file: file.clone(), node: node.clone(), kind, name, namespace, scopes });
+                let (file, node) = (file.clone(), node.clone());
+                self.documents.push(Document { file, node, kind, name, namespace, scopes, secret_options });
             }
         }
         if report.failed() {
@@ -255,4 +262,16 @@ fn read_name(field: Field, kind: Kind) -> String {
 
 fn read_scopes(root: Field) -> Scopes {
     Scopes(root.peek("scopes").strings().into_iter().collect())
+}
+
+impl Node {
+    /// Every scalar stays as it was typed, so the topic `007` does not become a number.
+    pub fn to_text_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Scalar { text, .. } => (**text).into(),
+            Value::List(items) => items.iter().map(Self::to_text_json).collect(),
+            Value::Map(entries) => entries.iter().map(|entry| (&*entry.key, entry.node.to_text_json())).collect(),
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Broker, OptionError, Options};
+use crate::{Broker, OptionError, Options, Scaling};
 
 /// The drivers that a binary was built with.
 pub type Drivers = &'static [&'static Descriptor];
@@ -22,6 +22,8 @@ pub struct Descriptor {
     pub capabilities: &'static [&'static str],
     /// Checks the options and returns an unconnected broker. It does no I/O and needs no runtime.
     pub open: Open,
+    /// `None` for a broker that only one machine can reach.
+    pub scaling: Option<&'static Scaling>,
 }
 
 impl PartialEq for Descriptor {

@@ -20,10 +20,20 @@ pub struct VaultDescriptor {
     pub open: Open,
 }
 
-/// Each secret is one text, and its name ignores letter case. Every call ends in bounded time. `metadata` is that of a
+/// Each secret travels as one text. Every call ends in bounded time. `metadata` is that of a
 /// request to the secrets API.
 #[async_trait]
 pub trait Vault: Send + Sync {
+    /// Whether names that differ only in letter case are one secret.
+    fn ignores_case(&self) -> bool {
+        true
+    }
+
+    /// The entries in a secret's text. By default there is one, named like the secret.
+    fn entries(&self, name: &str, text: String) -> Metadata {
+        [(name.to_owned(), text)].into()
+    }
+
     /// `None` if the vault says that it has no such secret.
     async fn get(&self, name: &str, metadata: &Metadata) -> Result<Option<String>, BrokerError>;
 

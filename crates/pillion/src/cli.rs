@@ -55,6 +55,11 @@ enum Command {
     Cancel(CancelArgs),
     /// Have a sidecar take no more messages, and wait for its running calls to end
     Drain(DrainArgs),
+    /// Tell KEDA how much work each app has
+    Scaler(ScalerArgs),
+    /// Write deployment files, with scale rules that follow from the subscriptions
+    #[command(subcommand)]
+    Manifest(Box<ManifestCommand>),
     /// Print a script that completes commands and flags
     #[command(after_help = "Examples:
   pillion completions bash > ~/.local/share/bash-completion/completions/pillion
@@ -79,6 +84,8 @@ impl Cli {
             Command::Resume(args) => args.execute(false).await,
             Command::Cancel(args) => args.execute().await,
             Command::Drain(args) => args.execute().await,
+            Command::Scaler(args) => args.execute().await,
+            Command::Manifest(command) => command.execute(),
             Command::Completions { shell } => print_completions(shell, &mut Self::command()),
         }
     }

@@ -31,6 +31,7 @@ static LEDGERS: Ledgers = &[
 ];
 
 static VAULTS: Vaults = &[
+    &pillion_kubernetes::DESCRIPTOR,
     #[cfg(feature = "keyvault")]
     &pillion_keyvault::DESCRIPTOR,
 ];

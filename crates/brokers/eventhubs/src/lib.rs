@@ -12,6 +12,7 @@ mod member;
 mod options;
 mod publish;
 mod roster;
+mod scale;
 mod settings;
 mod shelf;
 mod site;
@@ -26,5 +27,6 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.azure.eventhubs"],
     options: &options::OPTIONS,
     capabilities: &["BULK_PUBLISH"],
+    scaling: Some(&scale::SCALING),
     open: |options| Ok(Arc::new(broker::EventHubs::new(settings::Settings::read(options)?))),
 };

@@ -18,6 +18,7 @@ mod parking;
 mod proto;
 mod publisher;
 mod rpc;
+mod scale;
 mod settings;
 mod stock;
 mod wire;
@@ -30,6 +31,7 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.gcp.pubsub"],
     options: options::OPTIONS,
     capabilities: &[],
+    scaling: Some(&scale::SCALING),
     open: |options| {
         let settings = settings::Settings::read(options, std::env::var("PUBSUB_EMULATOR_HOST").ok())?;
         Ok(Arc::new(broker::GcpBroker::new(settings)))

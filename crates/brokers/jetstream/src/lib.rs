@@ -11,6 +11,7 @@ mod link;
 mod loans;
 mod names;
 mod options;
+mod scale;
 mod server;
 mod settings;
 mod source;
@@ -25,5 +26,6 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.jetstream"],
     options: options::OPTIONS,
     capabilities: &[],
+    scaling: Some(&scale::SCALING),
     open: |options| Ok(Arc::new(broker::JetStreamBroker::new(settings::Settings::read(options)?))),
 };

@@ -18,6 +18,7 @@ mod options;
 mod publisher;
 mod record;
 mod retries;
+mod scale;
 mod security;
 mod settings;
 mod survey;
@@ -33,5 +34,6 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.kafka"],
     options: options::OPTIONS,
     capabilities: &["BULK_PUBLISH"],
+    scaling: Some(&scale::SCALING),
     open: |options| Ok(Arc::new(broker::KafkaBroker::new(settings::Settings::read(options)?))),
 };

@@ -17,6 +17,7 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.in-memory"],
     options: &[],
     capabilities: &["SUBSCRIBE_WILDCARDS"],
+    scaling: None,
     open: |_| Ok(Arc::new(broker::MemoryBroker::new(profile()))),
 };
 

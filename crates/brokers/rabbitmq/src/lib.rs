@@ -11,6 +11,7 @@ mod peek;
 mod publisher;
 mod recreate;
 mod running;
+mod scale;
 mod settings;
 mod shape;
 mod tail;
@@ -25,5 +26,6 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.rabbitmq"],
     options: options::OPTIONS,
     capabilities: &["MESSAGE_TTL"],
+    scaling: Some(&scale::SCALING),
     open: |options| Ok(Arc::new(broker::RabbitBroker::new(settings::Settings::read(options)?))),
 };

@@ -14,6 +14,7 @@ mod peek;
 mod publisher;
 mod reader;
 mod router;
+mod scale;
 mod server;
 mod session;
 mod settings;
@@ -30,6 +31,7 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.redis"],
     options: options::OPTIONS,
     capabilities: &[],
+    scaling: Some(&scale::SCALING),
     open: |options| Ok(Arc::new(broker::RedisBroker::new(settings::Settings::read(options)?))),
 };
 

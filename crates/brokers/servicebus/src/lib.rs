@@ -12,6 +12,7 @@ mod lock;
 mod message;
 mod options;
 mod publisher;
+mod scale;
 mod sessions;
 mod settings;
 mod tray;
@@ -29,6 +30,7 @@ pub static TOPICS: Descriptor = Descriptor {
     types: &["pubsub.azure.servicebus.topics", "pubsub.azure.servicebus", "pubsub.azure.servicebus.topic"],
     options: &options::OPTIONS,
     capabilities: CAPABILITIES,
+    scaling: Some(&scale::TOPICS),
     open: |options| Ok(Arc::new(ServiceBus::new(Kind::Topic, Settings::read(options)?))),
 };
 
@@ -36,5 +38,6 @@ pub static QUEUES: Descriptor = Descriptor {
     types: &["pubsub.azure.servicebus.queues", "pubsub.azure.servicebusqueues", "pubsub.azure.servicebus.queue"],
     options: &options::OPTIONS,
     capabilities: CAPABILITIES,
+    scaling: Some(&scale::QUEUES),
     open: |options| Ok(Arc::new(ServiceBus::new(Kind::Queue, Settings::read(options)?))),
 };

@@ -26,6 +26,7 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.sqlite"],
     options: config::OPTIONS,
     capabilities: &[],
+    scaling: None,
     open: |options| Ok(Arc::new(broker::SqliteBroker::new(config::Config::read(options)?))),
 };
 

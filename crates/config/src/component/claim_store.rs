@@ -43,7 +43,8 @@ pub(crate) fn read_claim_store(document: &Document, around: &Surroundings, ledge
     let component = Component::read(document, &report);
     let written = component.options(around, |_| true);
     let options = component.fill_templates(&written, around.identity).into_iter().collect();
-    component.refuse_options(&written, (driver.open)(&options).err().unwrap_or_default(), Severity::Error);
+    let errors = (driver.open)(&options).err().filter(|_| !component.is_partial(around));
+    component.refuse_options(&written, errors.unwrap_or_default(), Severity::Error);
     let problem =
         report.finish().into_iter().find(|found| found.severity >= Severity::Error).map(|found| found.to_line());
     Some(ClaimStore { name, driver, options, problem })

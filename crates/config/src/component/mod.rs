@@ -1,9 +1,11 @@
 //! Components: what all types have in common.
 
+mod built_in_store;
 mod claim_store;
 mod missing_driver;
 mod options;
 mod pubsub;
+mod secrecy;
 mod secret_store;
 mod topic_scopes;
 mod vault;
@@ -12,10 +14,13 @@ use std::sync::Arc;
 
 use pillion_core::{Drivers, Vaults, duration};
 
+pub(crate) use built_in_store::{BUILT_IN_STORE, built_in_store};
 pub(crate) use claim_store::read_claim_store;
 pub use claim_store::{ClaimStore, Claims};
+pub(crate) use options::literal_text;
 pub use pubsub::PubSub;
-pub(crate) use pubsub::{LoadedPubSub, default_pubsub, read_pubsub};
+pub(crate) use pubsub::{LoadedPubSub, default_pubsub, read_pubsub, sidecar_keys};
+pub(crate) use secrecy::is_secret;
 pub use secret_store::SecretStore;
 pub(crate) use secret_store::read_secret_store;
 pub use topic_scopes::TopicScopes;
@@ -79,6 +84,10 @@ impl Document {
         self.written("spec", "version").trim()
     }
 
+    pub fn option_entries(&self) -> &[Node] {
+        self.node.get("spec").and_then(|spec| spec.get("metadata")).map_or(&[], Node::items)
+    }
+
     pub fn secret_store_name(&self) -> &str {
         self.written("auth", "secretStore")
     }
@@ -92,6 +101,8 @@ pub(crate) struct Surroundings<'a> {
     pub vaults: Vaults,
     pub declared: &'a [Declared],
     pub stores: &'a [(&'a Document, Arc<SecretStore>)],
+    /// References are not followed, and their options are left out.
+    pub is_offline: bool,
 }
 
 /// A component whose common fields have been checked.
@@ -121,6 +132,11 @@ impl<'a> Component<'a> {
             store,
             cannot_start: if ignores_errors { Severity::Error } else { Severity::Fatal },
         }
+    }
+
+    /// Whether this reading lacks an option, so that a driver cannot judge the rest.
+    fn is_partial(&self, around: &Surroundings) -> bool {
+        around.is_offline && self.document.option_entries().iter().any(options::has_reference)
     }
 
     /// `known` are the types that there are for this kind of component.

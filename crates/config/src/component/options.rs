@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use pillion_core::{OptionError, Options};
 
 use super::secret_store::{Miss, is_reserved_variable};
-use super::{Block, Component, Surroundings, vault_kind};
+use super::{BUILT_IN_STORE, Block, Component, Surroundings, vault_kind};
 use crate::diagnostic::{closest, suggest};
 use crate::yaml::{Field, Fields, Node, Value};
 use crate::{Identity, Severity};
@@ -29,7 +29,10 @@ impl<'a> Component<'a> {
             if !seen.insert(name.to_lowercase()) {
                 at.warn(format!("option {name} is repeated; the last one counts"), "keep one");
             }
-            let has_reference = ["secretKeyRef", "envRef", "secretRef"].iter().any(|key| entry.get(key).is_written());
+            let has_reference = at.node().is_some_and(has_reference);
+            if has_reference && around.is_offline {
+                continue;
+            }
             if !has_reference && at.node().is_some_and(|entry| entry.get("value").is_none()) {
                 at.warn(format!("option {name} has no value"), "give it a value or a reference, or remove it");
             }
@@ -80,7 +83,8 @@ impl<'a> Component<'a> {
 
     fn read_secret(&self, at: Field, name: &str, key: &str, around: &Surroundings) -> Result<String, (String, String)> {
         let needs = |detail: String| format!("needs the secret {name:?}, but {detail}");
-        let Some(store_name) = self.store.text() else {
+        let built_in = self.document.uses_built_in_store(around.identity).then_some(BUILT_IN_STORE);
+        let Some(store_name) = self.store.text().or(built_in) else {
             return Err((needs("no secret store is named".into()), "add `auth.secretStore`, beside `spec`".into()));
         };
         let mut stores = around.stores.iter();
@@ -161,6 +165,10 @@ impl<'a> Component<'a> {
     }
 }
 
+pub(super) fn has_reference(entry: &Node) -> bool {
+    ["secretKeyRef", "envRef", "secretRef"].iter().any(|key| entry.get(key).is_some_and(|it| it.value != Value::Null))
+}
+
 pub(super) fn find<'w, 'a>(written: &'w [Written<'a>], name: &str) -> Option<&'w Written<'a>> {
     written.iter().rfind(|option| option.name.eq_ignore_ascii_case(name))
 }
@@ -183,7 +191,7 @@ pub(super) fn check_options<'k>(written: &[Written], known: impl Iterator<Item =
 }
 
 /// A scalar stays as typed, so the password `007` does not become `7`. Anything else becomes JSON, as in daprd.
-fn literal_text(node: &Node) -> String {
+pub(crate) fn literal_text(node: &Node) -> String {
     // Without quotes, YAML reads the template `{uuid}` as a mapping.
     if let [only] = node.entries()
         && only.node.value == Value::Null

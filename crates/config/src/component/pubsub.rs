@@ -74,11 +74,12 @@ pub(crate) fn default_pubsub(path: &Path) -> Document {
         name: name.into(),
         namespace: None,
         scopes: Scopes::default(),
+        secret_options: Vec::new(),
     }
 }
 
 /// The options that the sidecar reads, whatever the driver.
-fn sidecar_keys() -> impl Iterator<Item = &'static str> + Clone {
+pub(crate) fn sidecar_keys() -> impl Iterator<Item = &'static str> + Clone {
     let settings = Settings::KEYS.iter().copied();
     [CONSUMER_ID].into_iter().chain(TopicScopes::BY_APP_KEYS).chain(TopicScopes::LIST_KEYS).chain(settings)
 }
@@ -128,7 +129,10 @@ pub(crate) fn read_pubsub(
     let options = for_side(false);
 
     let defaults = read_sidecar_options(component, &written, &for_side(true));
-    let broker = is_complete.then(|| check_with_driver(component, driver, &written, &options)).flatten();
+    let broker = match component.is_partial(around) {
+        true => (driver.open)(&options).ok(),
+        false => is_complete.then(|| check_with_driver(component, driver, &written, &options)).flatten(),
+    };
     if component.report.failed() {
         return None;
     }

@@ -19,6 +19,7 @@ pub(super) const TYPES: [&str; 2] = [FILE, ENV];
 /// Each level of a secrets file is parsed again, and its name repeated in all below it.
 const DEEPEST: usize = 32;
 const LONGEST_NAME: usize = 1024;
+const MOST_ENTRIES: usize = 100_000;
 
 type Entries = BTreeMap<String, String>;
 
@@ -55,7 +56,8 @@ impl SecretStore {
     pub async fn get(&self, name: &str, metadata: &Metadata) -> Result<Entries, String> {
         let found = match self.vault() {
             Some(vault) => {
-                vault.get(name, metadata).await.map_err(|error| error.cause)?.map(|value| single(name, value))
+                let text = vault.get(name, metadata).await.map_err(|error| error.cause)?;
+                text.map(|text| vault.entries(name, text))
             }
             None => self.local(name),
         };
@@ -72,12 +74,12 @@ impl SecretStore {
             return Ok(self.all_local().into_iter().filter(|(name, _)| wanted(name)).collect());
         };
         let secrets = vault.all(&wanted, metadata).await.map_err(|error| error.cause)?;
-        Ok(secrets.into_iter().map(|(name, value)| (name.clone(), single(&name, value))).collect())
+        Ok(secrets.into_iter().map(|(name, value)| (name.clone(), vault.entries(&name, value))).collect())
     }
 
     /// Whether names that differ only in letter case are one secret.
     pub fn ignores_case(&self) -> bool {
-        self.remote().is_some()
+        self.vault().is_some_and(Vault::ignores_case)
     }
 
     /// Its vault was down in this reading, and a sidecar should not start without it.
@@ -142,7 +144,7 @@ impl SecretStore {
             Miss::Unanswered(format!("secret store {store:?} failed: {error}"), remedy)
         };
         let found = match self.remote() {
-            Some(remote) => remote.ask(name).map_err(unanswered)?.map(|value| single(name, value)),
+            Some(remote) => remote.ask(name).map_err(unanswered)?.map(|value| remote.vault.entries(name, value)),
             None => self.local(name),
         };
         let mut entries = found.ok_or_else(|| {
@@ -230,11 +232,11 @@ pub(crate) fn read_secret_store(
 
 fn read_file(path: &Path, separator: &str, multi_valued: bool) -> Result<BTreeMap<String, Entries>, String> {
     let text = text::read_file(path).map_err(|error| format!("names a file that cannot be read: {error}"))?;
-    let mut secrets = BTreeMap::new();
+    let (mut secrets, mut room) = (BTreeMap::new(), MOST_ENTRIES);
     for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(&text).map_err(not_json)? {
         let mut entries = Entries::new();
         let is_grouped = multi_valued && value.get().starts_with(['{', '[']);
-        flatten((!is_grouped).then_some(&name), value, separator, 0, &mut entries)?;
+        flatten((!is_grouped).then_some(&name), value, separator, 0, &mut entries, &mut room)?;
         if multi_valued {
             secrets.insert(name, entries);
         } else {
@@ -244,8 +246,11 @@ fn read_file(path: &Path, separator: &str, multi_valued: bool) -> Result<BTreeMa
     Ok(secrets)
 }
 
-/// The parser's own message may quote the file.
+/// The parser's own message quotes the file only where a value has the wrong type.
 fn not_json(error: serde_json::Error) -> String {
+    if !error.is_data() {
+        return format!("names a file that is not a JSON object: {error}");
+    }
     format!("names a file that is not a JSON object (line {}, column {})", error.line(), error.column())
 }
 
@@ -256,6 +261,7 @@ fn flatten(
     separator: &str,
     depth: usize,
     into: &mut Entries,
+    room: &mut usize,
 ) -> Result<(), String> {
     if depth > DEEPEST || name.is_some_and(|name| name.len() > LONGEST_NAME) {
         return Err(format!("names a file past the limits of {DEEPEST} levels and {LONGEST_NAME} bytes for a name"));
@@ -272,11 +278,13 @@ fn flatten(
             _ if json.starts_with('"') => serde_json::from_str(json).map_err(not_json)?,
             _ => json.to_owned(),
         };
+        let too_many = || format!("names a file past the limit of {MOST_ENTRIES} entries");
+        *room = room.checked_sub(1).ok_or_else(too_many)?;
         into.insert(name.unwrap_or_default().to_owned(), text);
         return Ok(());
     };
     children.into_iter().try_for_each(|(key, child)| {
         let name = name.map(|name| format!("{name}{separator}{key}")).unwrap_or(key);
-        flatten(Some(&name), child, separator, depth + 1, into)
+        flatten(Some(&name), child, separator, depth + 1, into, room)
     })
 }

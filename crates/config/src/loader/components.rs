@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use super::last_good::Reading;
 use super::{FOR_OTHER_BLOCKS, Loader, Pass};
-use crate::component::{Block, Component, Surroundings, read_claim_store, read_pubsub, read_secret_store, vault_kind};
+use crate::component::{
+    Block, Component, Surroundings, built_in_store, read_claim_store, read_pubsub, read_secret_store, vault_kind,
+};
 use crate::documents::{Document, Kind};
 use crate::{Declared, Foreign, SecretStore, Severity};
 
 impl Loader {
     pub(super) fn load_components(&mut self, pass: &mut Pass) {
         let (components, contested) = self.admit(pass);
+        let built_in = built_in_store(&components, &self.identity)
+            .filter(|store| vault_kind(self.vaults, store.type_name()).is_some());
         let [mut stores, mut pubsubs, mut foreign, mut unknown]: [Vec<_>; 4] = Default::default();
         for document in components {
             match Block::of(document.type_name()) {
@@ -38,7 +42,13 @@ impl Loader {
                 }
             }
         }
-        self.load_stores(pass, stores, &unknown, &contested);
+        // First, as another store may take its options from it without naming it.
+        stores.splice(..0, &built_in);
+        if !self.is_offline {
+            self.load_stores(pass, stores, &unknown, &contested);
+        }
+        // Only a store that a file declares is served to the app.
+        pass.resources.secret_stores.retain(|store| built_in.as_ref().is_none_or(|it| it.name != store.name));
 
         let stores: Vec<_> = self.stores.iter().map(|store| (&store.document, store.value.clone())).collect();
         let around = self.surroundings(&pass.resources.declared, &stores);
@@ -72,6 +82,7 @@ impl Loader {
             vaults: self.vaults,
             declared,
             stores,
+            is_offline: self.is_offline,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Reads an app's resources in the order in which they depend on one another.
 
+mod blueprint;
 mod components;
 mod last_good;
 mod policies;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use pillion_core::{Drivers, Ledgers, Vaults};
 
+pub use self::blueprint::{Blueprint, Secret};
 use self::last_good::LastGood;
 use crate::component::{LoadedPubSub, default_pubsub};
 use crate::diagnostic::{listed, suggest};
@@ -27,6 +29,8 @@ pub struct Loader {
     ledgers: Ledgers,
     vaults: Vaults,
     has_loaded: bool,
+    /// For a [`Blueprint`].
+    is_offline: bool,
     configuration: Configuration,
     stores: LastGood<Arc<SecretStore>>,
     claim_stores: LastGood<Arc<ClaimStore>>,
@@ -66,6 +70,7 @@ impl Loader {
             ledgers: &[],
             vaults: &[],
             has_loaded: false,
+            is_offline: false,
             configuration: Configuration::default(),
             stores: LastGood::default(),
             claim_stores: LastGood::default(),

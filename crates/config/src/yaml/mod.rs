@@ -8,4 +8,5 @@ mod write;
 pub(crate) use fields::{Field, Fields, Report};
 pub(crate) use node::{Mark, Node, Value};
 pub(crate) use parse::documents;
-pub(crate) use write::{quoted, write};
+pub use write::quoted;
+pub(crate) use write::write;

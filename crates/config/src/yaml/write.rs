@@ -25,7 +25,7 @@ fn inline(node: &Node) -> String {
 }
 
 /// JSON's quoting would not do: it leaves characters bare that YAML forbids or takes for line breaks.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
         ' '..='~' => c.to_string(),

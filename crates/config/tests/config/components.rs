@@ -105,6 +105,7 @@ fn nats_streaming_is_shown_as_jetstream_without_its_secrets() {
 #[test]
 fn a_drivers_own_options_come_before_the_sidecars() {
     static DRIVER: Descriptor = Descriptor {
+        scaling: None,
         options: &[OptionDoc::honoured("consumerGroup", "", ""), OptionDoc::honoured("rateLimit", "", "")],
         ..pillion_memory::DESCRIPTOR
     };

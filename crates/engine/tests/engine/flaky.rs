@@ -31,6 +31,7 @@ thread_local! {
 }
 
 pub static DESCRIPTOR: Descriptor = Descriptor {
+    scaling: None,
     types: &["pubsub.flaky"],
     options: &[],
     capabilities: &[],

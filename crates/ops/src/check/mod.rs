@@ -7,7 +7,7 @@ mod move_back;
 
 use std::sync::Arc;
 
-use pillion_config::{Diagnostic, PubSub, Resources, Severity, Subscription};
+use pillion_config::{Diagnostic, Origin, PubSub, Resources, Severity, Subscription};
 use serde::Serialize;
 
 pub use finding::Finding;
@@ -84,14 +84,15 @@ fn running(project: &Project) -> Vec<Running<'_>> {
     let for_any_app = project.whole.iter().flat_map(|whole| {
         whole.subscriptions.iter().filter(|it| it.scopes.is_for_all()).map(move |subscription| (whole, subscription))
     });
-    let for_one_app = project.apps.iter().filter(|app| app.listens != Some(false)).flat_map(|app| {
+    let for_one_app = project.apps.iter().flat_map(|app| {
         let own = project.subscriptions_of(app).filter(|it| project.whole.is_none() || !it.scopes.is_for_all());
+        let own = own.filter(|it| app.listens != Some(false) || it.origin == Origin::Streaming);
         own.map(|subscription| (&app.resources, subscription))
     });
     (for_any_app.chain(for_one_app))
         .filter_map(|(resources, subscription)| {
             let pubsub = resources.pubsub(&subscription.pubsub)?;
-            let runs = !subscription.routes.is_empty()
+            let runs = (!subscription.routes.is_empty() || subscription.origin == Origin::Streaming)
                 && pubsub.scopes.may_subscribe(&subscription.topic)
                 && pubsub.claims(&subscription.settings).is_ok();
             runs.then_some(Running { resources, pubsub, subscription })

@@ -1,22 +1,30 @@
 //! `pillion check`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use pillion_config::Workloads;
 use pillion_ops::{Checked, Depth, Outlook};
+use pillion_scale::{Apps, check_workloads};
 
 use super::files::FileArgs;
 use super::print::{self, Page, counted};
 use super::{Peer, exit_code};
+use crate::drivers;
 
 #[derive(Args)]
 #[command(after_help = "Exits with 1 if there is an error.
 
 Examples:
   pillion check -f dapr.yaml
-  pillion check --resources-path components --app-id worker --live")]
+  pillion check --resources-path components --app-id worker --live
+  pillion check --resources-path components scaledobject.yaml deployment.yaml")]
 pub struct CheckArgs {
+    /// Also check these scale rules: KEDA's or Container Apps' YAML, ARM JSON, or folders of them
+    #[arg(value_name = "DEPLOYMENT")]
+    deployments: Vec<PathBuf>,
     /// Also ask the brokers
     #[arg(long)]
     live: bool,
@@ -33,8 +41,13 @@ pub struct CheckArgs {
 impl CheckArgs {
     pub async fn execute(self) -> Result<ExitCode> {
         let depth = Depth { live: self.live, for_daprd: self.peer.is_some() };
-        let checked = match self.files.load()? {
-            (Some(project), in_run_file) => pillion_ops::check(&project, in_run_file, depth).await,
+        let checked = match self.files.inputs()? {
+            (Some(inputs), mut found) => {
+                let apps = Apps::new(&inputs, drivers::loader);
+                let folders = Vec::from_iter(apps.all_sources().flat_map(|sources| sources.resource_paths.clone()));
+                found.extend(check_workloads(Workloads::read(&self.deployments, &folders), &apps, self.files.app_id()));
+                pillion_ops::check(&self.files.project(inputs)?, found, depth).await
+            }
             (None, in_run_file) => Checked::of_failure(in_run_file),
         };
         if self.json {

@@ -43,12 +43,6 @@ impl FileArgs {
         self.app_id.as_deref()
     }
 
-    /// The project, unless the run file cannot be used, and what is wrong with the run file.
-    pub fn load(self) -> Result<(Option<Project>, Vec<Diagnostic>)> {
-        let (inputs, in_run_file) = self.inputs()?;
-        Ok((inputs.map(|inputs| self.project(inputs)).transpose()?, in_run_file))
-    }
-
     pub fn project(&self, inputs: Inputs) -> Result<Project> {
         log_warnings()?;
         Ok(Project::load(inputs, self.app_id(), drivers::loader))

@@ -6,10 +6,12 @@ mod control;
 mod dead;
 mod export;
 mod files;
+mod manifest;
 mod messages;
 mod print;
 mod provision;
 mod publish;
+mod scaler;
 mod status;
 mod targets;
 
@@ -22,9 +24,11 @@ pub use console::ConsoleArgs;
 pub use control::{CancelArgs, DrainArgs, PauseArgs};
 pub use dead::DeadCommand;
 pub use export::SubscriptionsCommand;
+pub use manifest::ManifestCommand;
 pub use messages::{PeekArgs, TailArgs};
 pub use provision::ProvisionArgs;
 pub use publish::PublishArgs;
+pub use scaler::ScalerArgs;
 pub use status::StatusArgs;
 
 /// The value of `--for`: the sidecar that the user means to move to.

@@ -1,0 +1,6 @@
+//! Compiles the scaler's protocol in Rust alone, so that building needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    Ok(tonic_prost_build::configure().compile_fds(protox::compile(["scaler.proto"], ["proto"])?)?)
+}
