@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// The embedded broker's file unless a component names another. It starts at [`Sources::broker_dir`].
-pub const DEFAULT_EMBEDDED_PATH: &str = ".pillion/broker.db";
+/// It starts at [`Sources::broker_dir`].
+pub use pillion_core::DEFAULT_EMBEDDED_PATH;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sources {

@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use pillion_core::BrokerError;
+use pillion_core::{BrokerError, root_cause};
 use pillion_tls::Trust;
 use pillion_tls::rustls::ClientConfig;
 use pillion_tls::rustls::pki_types::pem::PemObject;
@@ -41,10 +41,8 @@ pub async fn get(access: &Access, path: &str) -> Result<Option<Value>, BrokerErr
         Ok::<_, Box<dyn Error + Send + Sync>>((head.status, Limited::new(body, LARGEST_ANSWER).collect().await?))
     };
     let answer = tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
-    let (status, body) = answer.map_err(|error| {
-        let cause = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source()).last();
-        BrokerError::unavailable(format!("cannot reach {server}: {}", cause.expect("the error itself")))
-    })?;
+    let unreachable = |error: Box<dyn Error + Send + Sync>| format!("cannot reach {server}: {}", root_cause(&*error));
+    let (status, body) = answer.map_err(unreachable).map_err(BrokerError::unavailable)?;
     let body: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
     let cause = format!("{server} answered {status}: {}", body["message"].as_str().unwrap_or("it gave no reason"));
     match status {

@@ -20,8 +20,6 @@ use std::sync::Arc;
 
 use pillion_core::{Descriptor, LedgerDescriptor};
 
-pub use config::DEFAULT_PATH;
-
 pub static DESCRIPTOR: Descriptor = Descriptor {
     types: &["pubsub.sqlite"],
     options: config::OPTIONS,

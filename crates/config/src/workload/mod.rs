@@ -184,7 +184,8 @@ fn sidecar_flag<'a>(containers: &[Field<'a>], name: &str) -> Option<&'a str> {
     containers.iter().find_map(|container| {
         let list = |key| container.peek(key).node().map_or(&[][..], Node::items);
         let mut words = list("command").iter().chain(list("args")).filter_map(Node::text);
-        let flag = words.find_map(|word| word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(name))?;
+        let rest = |word: &'a str| word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(name);
+        let flag = words.by_ref().filter_map(rest).find(|rest| rest.is_empty() || rest.starts_with('='))?;
         flag.strip_prefix('=').or_else(|| words.next())
     })
 }

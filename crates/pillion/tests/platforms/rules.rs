@@ -71,6 +71,11 @@ fn a_deployment_tells_which_app_is_scaled() {
         "---\nkind: Deployment\nmetadata: {{name: web}}\nspec: {{template: {{metadata: {{annotations: {annotations}}}}}}}"
     );
     let of_web = scaled_object(&["{type: cpu}"]).replace("worker", "web");
+    let for_app = |id: &str| folder.run(&format!("check --resources-path res --app-id {id} definition"));
+    folder.write("definition", &of_web);
+    for_app("worker").exits(1).says("can reach zero");
+    folder.write("definition", &scaled_object(&["{type: cpu}"]));
+    for_app("ingest").exits(0).says("it is for app \"worker\"");
     assert_finds(&folder, &(of_web + &deployment), &["app \"worker\"", "can reach zero"]);
 }
 

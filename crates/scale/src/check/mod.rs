@@ -12,12 +12,21 @@ use crate::Apps;
 /// With `only`, the workloads of other apps are passed over.
 pub fn check_workloads(workloads: Workloads, apps: &Apps, only: Option<&str>) -> Vec<Diagnostic> {
     let Workloads { scaled, mut diagnostics, .. } = workloads;
-    for workload in &scaled {
+    let named = only.and_then(|id| apps.blueprint(id).ok()).map(|it| it.resources.app_ids).unwrap_or_default();
+    let is_an_app = |id: &&str| named.contains_key(*id) || apps.in_run_file(id).is_some();
+    // A lone workload is that of the app that was asked about, unless it is plainly another's.
+    let stated_id = |workload: &Workload| {
         let asked_about = workload.triggers.iter().find_map(question).map(|question| question.app_id);
-        let stated = workload.app_id.as_deref().or(only.filter(|_| scaled.len() == 1)).or(asked_about.as_deref());
-        let app_id = stated.unwrap_or(&workload.name);
+        let plainly = [asked_about.as_deref(), Some(&*workload.name)].into_iter().flatten().find(is_an_app);
+        let lone = only.filter(|_| scaled.len() == 1);
+        workload.app_id.as_deref().or(plainly).or(lone).or(asked_about.as_deref()).map(str::to_owned)
+    };
+    let has_own = scaled.iter().any(|workload| Some(stated_id(workload).as_deref().unwrap_or(&workload.name)) == only);
+    for workload in &scaled {
+        let stated = stated_id(workload);
+        let app_id = stated.as_deref().unwrap_or(&workload.name);
         if only.is_some_and(|only| only != app_id) {
-            diagnostics.extend((scaled.len() == 1).then(|| unchecked(workload, &format!("it is for app {app_id:?}"))));
+            diagnostics.extend((!has_own).then(|| unchecked(workload, &format!("it is for app {app_id:?}"))));
             continue;
         }
         let Ok(blueprint) = apps.blueprint(app_id) else {
