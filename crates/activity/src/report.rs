@@ -17,12 +17,12 @@ pub struct Activity {
 }
 
 /// Something that is wrong now.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Problem {
-    /// Such as `appAbsent`, `noHandler` or, for what is wrong in the files, `resources`.
-    pub kind: String,
     /// `error` or `warning`.
     pub severity: String,
+    /// Such as `appAbsent`, `noHandler` or, for what is wrong in the files, `resources`.
+    pub kind: String,
     /// With its remedy.
     pub cause: String,
 }
@@ -67,6 +67,8 @@ pub struct RunningCall {
     pub id: String,
     /// Of a bulk call, the first message's, as is `attempt`.
     pub event_id: Option<String>,
+    /// The start of its payload, as text.
+    pub excerpt: String,
     pub attempt: u32,
     pub messages: usize,
     pub age_seconds: f64,

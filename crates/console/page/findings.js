@@ -10,10 +10,10 @@ const CHECK_EVERY_MS = 5000;
 let checkedAt = 0;
 
 /** @param {Overview} overview */
-export function showProblems({ apps, subscriptions, errors }) {
+export function showProblems({ problems, subscriptions, errors }) {
   const all = [
     ...errors.map((cause) => ["error", "Console", cause]),
-    ...apps.flatMap(({ appId, problems }) => problems.map(({ severity, cause }) => [severity, appId, cause])),
+    ...problems.map(({ severity, appIds, cause }) => [severity, appIds.join(", "), cause]),
     ...subscriptions.flatMap((it) => {
       const title = `${it.topic} for ${appOf(it)}`;
       const uncounted = it.error ?? it.skipped;

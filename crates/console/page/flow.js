@@ -14,7 +14,7 @@ new ResizeObserver(drawEdges).observe(diagram);
 const key = (...parts) => JSON.stringify(parts);
 
 /** @param {Overview} overview */
-export function showFlow({ subscriptions, apps }) {
+export function showFlow({ subscriptions, apps, problems }) {
   /** @type {Map<string, string[]>} */
   const topics = new Map();
   /** @param {string} pubsub @param {string} topic */
@@ -35,7 +35,17 @@ export function showFlow({ subscriptions, apps }) {
   }
 
   const subscribers = [...new Map(subscriptions.map((it) => [it.appId, appOf(it)]))];
-  const publishers = apps.filter((app) => app.publishes.length > 0);
+  // In the order of their topics, so that few edges cross.
+  const firstTopic = (/** @type {App} */ app) => Math.min(...app.publishes.map((it) => [...topics.keys()].indexOf(key("topic", ...it))));
+  const publishers = apps.filter((app) => app.publishes.length > 0).sort((a, b) => firstTopic(a) - firstTopic(b));
+  /** @param {string} role @param {string} id @param {string} name @returns {Element} */
+  const appNode = (role, id, name) => {
+    const app = apps.find((it) => it.appId === id);
+    const replicas = app?.sidecars.length ?? 0;
+    const hint = app?.scale ? `scales from ${app.scale[0]} to ${app.scale[1]}` : "app";
+    const fails = problems.some((it) => it.severity === "error" && it.appIds.includes(id));
+    return node("app", key(role, id), name, hint, app && badge(fails ? "error" : replicas > 0 ? "good" : "", counted(replicas, "replica")));
+  };
   const topicNodes = [...topics].slice(0, MOST_TOPICS).map(([id, [pubsub, topic]]) => {
     const waiting = sum(subscriptions.filter((it) => it.pubsub === pubsub && it.topic === topic).map((it) => it.waiting));
     return node("topic", id, topic, pubsub, waiting !== null && badge(waiting ? "accent" : "", `${number(waiting)} waiting`));
@@ -43,9 +53,9 @@ export function showFlow({ subscriptions, apps }) {
   const more = topics.size > MOST_TOPICS ? [el("p.hint", {}, `and ${counted(topics.size - MOST_TOPICS, "more topic")}`)] : [];
   update(
     find("#flow .columns", HTMLElement),
-    column("Publishers", publishers.map((app) => appNode("publisher", app.appId, app.appId, app)), apps.length > 0 ? "Nothing is published yet" : "No sidecar is asked"),
+    column("Publishers", publishers.map((app) => appNode("publisher", app.appId, app.appId)), apps.length > 0 ? "Nothing is published yet" : "No sidecar is asked"),
     column("Topics", [...topicNodes, ...more], "No topic is known"),
-    column("Subscribers", subscribers.map(([id, name]) => appNode("subscriber", id, name, apps.find((app) => app.appId === id))), "No subscription is known"),
+    column("Subscribers", subscribers.map(([id, name]) => appNode("subscriber", id, name)), "No subscription is known"),
   );
   drawEdges();
 }
@@ -53,14 +63,6 @@ export function showFlow({ subscriptions, apps }) {
 /** @param {string} title @param {Element[]} nodes @param {string} otherwise @returns {Element} */
 function column(title, nodes, otherwise) {
   return el("div.column", {}, el("h3", {}, title), el("div.nodes", {}, ...nodes, nodes.length === 0 && el("p.hint", {}, otherwise)));
-}
-
-/** @param {string} role @param {string} id @param {string} name @param {App | undefined} app @returns {Element} */
-function appNode(role, id, name, app) {
-  const replicas = app?.sidecars.length ?? 0;
-  const hint = app?.scale ? `scales from ${app.scale[0]} to ${app.scale[1]}` : "app";
-  const tone = app?.problems.some((it) => it.severity === "error") ? "error" : replicas > 0 ? "good" : "";
-  return node("app", key(role, id), name, hint, app && badge(tone, counted(replicas, "replica")));
 }
 
 /** @param {string} kind @param {string} id @param {string} name @param {string} hint @param {Element | false | undefined} state */

@@ -4,7 +4,7 @@ import { act } from "./api.js";
 import { actionButton, badge, el, find, onAction, titled, update } from "./dom.js";
 import { age, appOf, counted, deadOf, keyOf, number, sum } from "./format.js";
 
-const MOST_JOBS = 8;
+const MOST_JOBS = 5;
 
 onAction("pause", (name) => act("pause", JSON.parse(name)));
 onAction("resume", (name) => act("resume", JSON.parse(name)));
@@ -55,7 +55,7 @@ export function showJobs({ subscriptions, apps }) {
       el(
         "tr",
         { "data-key": call.id },
-        el("td", {}, ...titled(name.topic, call.messages > 1 ? counted(call.messages, "message") : (call.eventId ?? call.id))),
+        el("td", {}, ...titled(name.topic, call.messages > 1 ? counted(call.messages, "message") : call.excerpt || call.id)),
         el("td", {}, call.overdue ? badge("warning", `${age(call.ageSeconds)}, overdue`) : age(call.ageSeconds)),
         el("td", {}, number(call.attempt)),
         el("td", {}, actionButton("cancel", call.id, "Cancel")),

@@ -9,6 +9,7 @@ interface Name {
 interface Call {
   id: string;
   eventId: string | null;
+  excerpt: string;
   attempt: number;
   messages: number;
   ageSeconds: number;
@@ -40,12 +41,12 @@ interface App {
   draining: number;
   scale: [number, number] | null;
   publishes: [string, string][];
-  problems: { severity: string; cause: string }[];
 }
 
 interface Overview {
   subscriptions: Subscription[];
   apps: App[];
+  problems: { severity: string; cause: string; appIds: string[] }[];
   errors: string[];
   pubsubs: string[];
   periodMs: number;

@@ -1,5 +1,6 @@
 //! The running calls and the counts that an operator sees, and the operator's hand on them.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -10,6 +11,7 @@ use futures_util::future::{AbortHandle, Abortable};
 use parking_lot::Mutex;
 use pillion_activity::{Pauses, Published, RunningCall, Totals};
 use pillion_config::Subscription;
+use pillion_core::Metadata;
 use pillion_core::envelope::Event;
 use slab::Slab;
 use tokio::sync::watch;
@@ -18,6 +20,7 @@ use uuid::Uuid;
 
 use crate::handler::Call;
 
+const EXCERPT: usize = 160;
 const MOST_CALLS_LISTED: usize = 256;
 const MOST_TOPICS_LISTED: usize = 1000;
 
@@ -49,6 +52,8 @@ pub struct Desk {
 struct Entry {
     id: Uuid,
     envelope: Bytes,
+    /// The event's id and the payload's start, read when they are first asked for.
+    summary: OnceCell<(Option<String>, String)>,
     attempt: u32,
     messages: usize,
     start: Instant,
@@ -109,7 +114,16 @@ impl Desk {
         let (cancel, cancelled) = AbortHandle::new_pair();
         let Call { id, attempt, ref event, .. } = calls[0];
         let (envelope, messages, start) = (event.json().clone(), calls.len(), Instant::now());
-        let key = self.calls.lock().insert(Entry { id, envelope, attempt, messages, start, expected, cancel });
+        let key = self.calls.lock().insert(Entry {
+            id,
+            envelope,
+            summary: OnceCell::new(),
+            attempt,
+            messages,
+            start,
+            expected,
+            cancel,
+        });
         let _listed = Listed(self, key);
         Abortable::new(call, cancelled).await.ok()
     }
@@ -120,6 +134,10 @@ impl Desk {
         let mut entries: Vec<_> = calls.iter().map(|(_, entry)| entry).collect();
         entries.sort_by_key(|entry| entry.start);
         (calls.len() as u64, entries.into_iter().take(MOST_CALLS_LISTED).map(Entry::describe).collect())
+    }
+
+    pub fn overdue(&self) -> usize {
+        self.calls.lock().iter().filter(|(_, entry)| entry.start.elapsed() >= entry.expected).count()
     }
 
     /// `id` is a call's, or its event's.
@@ -139,16 +157,25 @@ impl Desk {
 impl Entry {
     fn describe(&self) -> RunningCall {
         let age = self.start.elapsed();
+        let (event_id, excerpt) = self.summary.get_or_init(|| summarise(&self.envelope).unwrap_or_default()).clone();
         RunningCall {
             // Short enough to type, and still unique among the calls of a fleet.
             id: self.id.simple().to_string()[..12].into(),
-            event_id: Event::parse(&self.envelope).ok().and_then(|event| Some(event.text("id")?.into())),
+            event_id,
+            excerpt,
             attempt: self.attempt,
             messages: self.messages,
             age_seconds: age.as_millis() as f64 / 1000.0,
             overdue: age >= self.expected,
         }
     }
+}
+
+fn summarise(envelope: &Bytes) -> Option<(Option<String>, String)> {
+    let event = Event::parse(envelope).ok()?;
+    let payload = event.payload(&Metadata::new()).unwrap_or_default();
+    let start = payload[..payload.len().min(EXCERPT)].utf8_chunks().next().map_or("", |text| text.valid());
+    Some((event.text("id").map(Into::into), start.into()))
 }
 
 impl Drop for Listed<'_> {

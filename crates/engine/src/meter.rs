@@ -115,6 +115,10 @@ impl<M, const N: usize> Family<M, N> {
         Self { hasher: RandomState::default(), series: Mutex::default(), make }
     }
 
+    pub fn for_each(&self, update: impl Fn(&M)) {
+        self.series.lock().values().for_each(update);
+    }
+
     pub fn with<R>(&self, values: [&str; N], update: impl FnOnce(&M) -> R) -> R {
         let mut series = self.series.lock();
         let key = self.hasher.hash_one(values);

@@ -21,6 +21,7 @@ pub struct Metrics {
     pub oldest: Family<Gauge, 2>,
     pub lost_leases: Family<Counter, 2>,
     pub overdue: Family<Counter, 2>,
+    pub overdue_now: Family<Gauge, 2>,
     pub unsubscribed: Family<Counter, 2>,
 }
 
@@ -92,6 +93,7 @@ impl Metrics {
                 "Calls that outlasted their expected duration",
                 topic,
             ),
+            overdue_now: meter.gauges("pillion_overdue_running_calls", "Overdue calls that are still running", topic),
             unsubscribed: meter.counters(
                 "pillion_unsubscribed_publishes_total",
                 "Messages published to a topic that had no subscription",

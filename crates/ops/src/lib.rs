@@ -26,7 +26,7 @@ pub use check::{Checked, Depth, Finding, Outlook, check};
 pub use content::{Content, Payload};
 pub use dead::{Fate, Filter, Letter, Letters, Pick, Removed, Shelf, list_dead};
 pub use fleet::{Done, Fleet, RunFolder, RunRecord, RunningApp, Runs, Sidecar, SidecarError, Survey};
-pub use overview::{AppStatus, InReplicas, Observer, Overview};
+pub use overview::{AppStatus, InReplicas, Observer, Overview, SeenProblem};
 pub use peek::{Unfinished, peek};
 pub use project::{Inputs, Known, Project};
 pub use promises::Verdict;

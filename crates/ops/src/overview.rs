@@ -1,6 +1,6 @@
 //! Everything at once, from the brokers and from the running sidecars: what `status` prints and the console draws.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -20,8 +20,19 @@ pub struct Overview {
     pub subscriptions: Vec<Status>,
     /// Only those whose sidecars or run were asked.
     pub apps: Vec<AppStatus>,
+    /// Errors first.
+    pub problems: Vec<SeenProblem>,
     /// One for each sidecar that did not answer.
     pub errors: Vec<String>,
+}
+
+/// A problem, told once however many sidecars have it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SeenProblem {
+    #[serde(flatten)]
+    pub problem: Problem,
+    pub app_ids: Vec<String>,
 }
 
 /// A subscription in all the replicas that answered.
@@ -51,7 +62,6 @@ pub struct AppStatus {
     pub scale: Option<(u32, u32)>,
     /// Each is a component and a topic that it has published to.
     pub publishes: Vec<(String, String)>,
-    pub problems: Vec<Problem>,
 }
 
 /// Takes one look after another, and keeps what rates are made from.
@@ -108,7 +118,8 @@ impl Observer {
         }
         let mut apps = self.apps(survey);
         apps.retain(|app| scope.app_id.as_ref().is_none_or(|id| *id == app.app_id));
-        Overview { subscriptions, apps, errors: survey.errors.clone() }
+        let problems = problems(survey, scope);
+        Overview { subscriptions, apps, problems, errors: survey.errors.clone() }
     }
 
     fn count_ended(
@@ -134,12 +145,10 @@ impl Observer {
         for (app, _) in &survey.apps {
             apps.entry(app.app_id.clone()).or_default().scale = app.scale;
         }
-        for (sidecar, Activity { app_id, draining, problems, published, .. }) in &survey.sidecars {
+        for (sidecar, Activity { app_id, draining, published, .. }) in &survey.sidecars {
             let app = apps.entry(app_id.clone()).or_default();
             app.sidecars.push(sidecar.to_string());
             app.draining += usize::from(*draining);
-            let new: Vec<_> = problems.iter().filter(|problem| !app.problems.contains(problem)).cloned().collect();
-            app.problems.extend(new);
             self.note_publishes(app_id, published.iter().map(|it| (it.pubsub.clone(), it.topic.clone())));
         }
         let complete = |(app_id, app): (String, AppStatus)| AppStatus {
@@ -156,6 +165,18 @@ impl Observer {
         publishes.sort();
         publishes.dedup();
     }
+}
+
+fn problems(survey: &Survey, scope: &Scope) -> Vec<SeenProblem> {
+    let mut apps = BTreeMap::<_, BTreeSet<_>>::new();
+    for (_, Activity { app_id, problems, .. }) in &survey.sidecars {
+        for problem in problems.iter().filter(|_| scope.app_id.as_ref().is_none_or(|id| id == app_id)) {
+            apps.entry(problem).or_default().insert(app_id.clone());
+        }
+    }
+    apps.into_iter()
+        .map(|(problem, ids)| SeenProblem { problem: problem.clone(), app_ids: Vec::from_iter(ids) })
+        .collect()
 }
 
 fn add_replicas(status: &mut Status, shares: &[(&Sidecar, &Subscribed)], survey: &Survey, per_second: Option<f64>) {

@@ -23,9 +23,8 @@ pub async fn serve(
     request: Request<Incoming>,
 ) -> Result<Reply, ApiError> {
     let (head, mut incoming) = request.into_parts();
-    // A local app gains nothing that it could not do by not answering. Others are held to the rule for Dapr's like API.
-    let like = if head.method == Method::GET { "/v1.0/metadata" } else { "/v1.0/shutdown" };
-    if !api.settings.is_local && !configuration.api.allows_http(like) {
+    // A local app gains nothing that it could not do by not answering. Others need the right to shut it down.
+    if !api.settings.is_local && !configuration.api.allows_http("/v1.0/shutdown") {
         return Err(ApiError::denied_api());
     }
     if head.headers.contains_key(ORIGIN) {

@@ -85,7 +85,7 @@ pub async fn serve_metrics(api: Arc<Api>, request: Request<Incoming>) -> Reply {
         reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return reply;
     }
-    api.engine.measure_backlogs().await;
+    api.engine.measure().await;
     body::content(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", api.meter.render())
 }
 

@@ -83,8 +83,19 @@ impl Engine {
         self.shared.board.desks().iter().flat_map(|desk| desk.cancel(id)).collect()
     }
 
-    /// Asks the brokers for each subscription's backlog, for the metrics.
-    pub async fn measure_backlogs(&self) {
+    /// Sets the metrics that are worked out only when they are asked for.
+    pub async fn measure(&self) {
+        let mut overdue = HashMap::<_, i64>::new();
+        for desk in self.shared.board.desks() {
+            let subscription = desk.subscription.lock().clone();
+            *overdue.entry([subscription.pubsub.clone(), subscription.topic.clone()]).or_default() +=
+                desk.overdue() as i64;
+        }
+        // A subscription that has ended has no desk, and its last count must not stand.
+        self.shared.metrics.overdue_now.for_each(|gauge| gauge.set(0));
+        for ([pubsub, topic], calls) in &overdue {
+            self.shared.metrics.overdue_now.with([pubsub, topic], |gauge| gauge.set(*calls));
+        }
         join_all(self.plans().iter().map(async |plan| {
             let ([pubsub, topic], (live, dead)) = (plan.labels(), backlogs(plan).await);
             let counts = [

@@ -79,7 +79,7 @@ impl PauseArgs {
   pillion cancel 5f0c2a9e6a3b
   pillion cancel 5f0c2a9e6a3b --sidecar http://127.0.0.1:3500")]
 pub struct CancelArgs {
-    /// The call's id or its event's, as `pillion status` shows them
+    /// The call's id, as `pillion status` shows it, or its event's
     id: String,
     #[command(flatten)]
     fleet: FleetArgs,

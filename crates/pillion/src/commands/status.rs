@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use pillion_activity::{RunningCall, Scope};
 use pillion_core::duration;
-use pillion_ops::{Counts, Name, Observer, Overview, Status};
+use pillion_ops::{Counts, Name, Observer, Overview, SeenProblem, Status};
 use tokio::time::sleep;
 
 use super::exit_code;
@@ -106,9 +106,8 @@ fn page(overview: &Overview, mut page: Page) -> Page {
     }
     page.table(&head, reports.iter().map(row));
     calls(reports, &mut page);
-    for app in &overview.apps {
-        let id = &app.app_id;
-        app.problems.iter().for_each(|it| page.line(format_args!("{}: app {id:?}: {}", it.severity, it.cause)));
+    for SeenProblem { problem, app_ids } in &overview.problems {
+        page.line(format_args!("{}: {}: {}", problem.severity, app_ids.join(", "), problem.cause));
     }
     for Status { name, skipped, warnings, promises, .. } in reports.iter().filter(|report| report.error.is_none()) {
         if let Some(why) = skipped {
@@ -155,11 +154,17 @@ fn calls(reports: &[Status], page: &mut Page) {
     calls.sort_by(|(_, a), (_, b)| b.age_seconds.total_cmp(&a.age_seconds));
     let row = |(name, call): (&Name, &RunningCall)| {
         let age = format!("{}{}", age(call.age_seconds as u64), if call.overdue { ", overdue" } else { "" });
-        let event = call.event_id.as_deref().map_or_else(|| "-".into(), |id| shortened(id, 60));
-        vec![call.id.clone(), name.app_id.clone(), name.topic.clone(), age, call.attempt.to_string(), event]
+        vec![
+            call.id.clone(),
+            name.app_id.clone(),
+            name.topic.clone(),
+            age,
+            call.attempt.to_string(),
+            shortened(&call.excerpt, 60),
+        ]
     };
     page.line("");
-    page.table(&["CALL", "APP", "TOPIC", "AGE", "ATTEMPT", "EVENT"], calls.into_iter().take(CALLS_SHOWN).map(row));
+    page.table(&["CALL", "APP", "TOPIC", "AGE", "ATTEMPT", "DATA"], calls.into_iter().take(CALLS_SHOWN).map(row));
     if let Some(more @ 1..) = total.checked_sub(CALLS_SHOWN as u64) {
         page.line(format_args!("and {more} younger calls"));
     }
