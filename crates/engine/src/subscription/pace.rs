@@ -8,6 +8,7 @@ use tokio::time::Instant;
 pub const HORIZON: Duration = Duration::from_millis(100);
 const MOST_AHEAD: usize = 1024;
 const MOST_BYTES_AHEAD: usize = 4_000_000;
+const MOST_BYTES_IN_A_FETCH: usize = 512 << 10;
 
 /// After this many failed calls in a row, one new message is tried every [`TRIAL_PERIOD`].
 const FAILING_STREAK: u32 = 16;
@@ -43,6 +44,11 @@ impl Pace {
     pub fn ahead(&mut self, now: Instant) -> usize {
         self.advance(now);
         self.finished[0].max(self.finished[1]).min(MOST_AHEAD).min(MOST_BYTES_AHEAD / self.message_size)
+    }
+
+    /// A driver holds a whole fetch in its buffers, several times over, so large messages come a few at a time.
+    pub fn most_in_a_fetch(&self) -> usize {
+        (MOST_BYTES_IN_A_FETCH / self.message_size).max(4)
     }
 
     fn advance(&mut self, now: Instant) {

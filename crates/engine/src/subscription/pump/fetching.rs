@@ -45,7 +45,8 @@ impl Pump<'_> {
             None => MOST_IN_A_FETCH,
         };
         let window = wanted.saturating_add(self.calls.len() * self.plan.per_call + self.set_aside());
-        let credit = Credit { messages: (wanted - self.waiting.len()).min(most).min(quota), window };
+        let messages = (wanted - self.waiting.len()).min(most).min(quota).min(self.pace.most_in_a_fetch());
+        let credit = Credit { messages, window };
         let (consumer, leases, stop) = (self.consumer, self.leases, CancellationToken::new());
         let stopped = stop.clone();
         let result = Box::pin(async move {
