@@ -1,10 +1,11 @@
 //! What only the brokers can tell. No queue is created or changed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use pillion_config::{Diagnostic, PubSub, Resources, Severity};
-use pillion_core::{BrokerError, ErrorKind, Queue};
+use pillion_config::{ClaimStore, Claims, Diagnostic, PubSub, Resources, Severity};
+use pillion_core::{BrokerError, ErrorKind, Queue, random_id};
 
 use super::{Running, running};
 use crate::Project;
@@ -51,6 +52,11 @@ async fn look_at<'a>(
             let cause = format!("a move to daprd would strand its parked letters, now {parked}");
             found.push((Severity::Error, cause, "run `pillion dead replay --all`, and let them finish"));
         }
+        if let Ok(Claims::In(store)) = pubsub.claims(&subscription.settings)
+            && let Err(error) = try_claim(store).await
+        {
+            found.push((Severity::Error, format!("its claimStore {:?}: {error}", store.name), remedy(&error)));
+        }
         broker.backlog(&target.group, Queue::Live).await.map(|_| found)
     };
     let found = asked.await.unwrap_or_else(|error| vec![(Severity::Error, error.to_string(), remedy(&error))]);
@@ -61,9 +67,17 @@ async fn look_at<'a>(
     found.into_iter().map(diagnostic).collect()
 }
 
+/// Only a write shows that the store can be written to. The key is one of its own, and lapses at once.
+async fn try_claim(store: &ClaimStore) -> Result<(), BrokerError> {
+    let ledger = (store.driver.open)(&store.options).expect("a store is usable only if its driver accepts its options");
+    let owner = random_id().to_string();
+    ledger.acquire("check", &owner, Duration::from_secs(1)).await?;
+    ledger.release("check", &owner).await
+}
+
 fn remedy(error: &BrokerError) -> &'static str {
     match error.kind {
-        ErrorKind::Unavailable => "start the broker, or correct its address",
+        ErrorKind::Unavailable => "start the server, or correct its address",
         ErrorKind::Denied => "correct the credentials, or give their user this right",
         ErrorKind::Rejected => "make the component and the broker agree",
     }

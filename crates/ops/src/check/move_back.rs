@@ -1,7 +1,7 @@
 //! What a move back to daprd would change.
 
 use pillion_config::Severity::{Error, Notice, Warning};
-use pillion_config::{Diagnostic, PubSub, Settings, Severity};
+use pillion_config::{Diagnostic, Origin, PubSub, Settings, Severity};
 
 use super::{Running, running};
 use crate::Project;
@@ -64,7 +64,10 @@ pub(super) fn changes(project: &Project) -> Vec<(&str, Diagnostic)> {
         }
     }
     for Running { resources, subscription, .. } in running(project) {
-        found.extend(ignored(&subscription.settings).map(|(severity, cause, remedy)| {
+        let described = "it describes a stream, and daprd would run it with no route, and discard its messages";
+        let stream =
+            (subscription.origin == Origin::Streaming).then(|| (Error, described.into(), "remove the exported file"));
+        found.extend(ignored(&subscription.settings).chain(stream).map(|(severity, cause, remedy)| {
             let cause = format!("subscription {:?}: {cause}", subscription.name);
             (&*resources.app_id, Diagnostic::new(severity, cause, subscription.place.clone(), remedy))
         }));

@@ -20,7 +20,11 @@ async fn dead_letters_make_the_round_trip(broker: TestBroker) {
         &subscription(&second, &worker_id, &to_topic),
     ]);
     folder.run("provision").await.exits(0);
-    folder.run("check --live").await.exits(0).says("No problems found.");
+    let findings = folder.json("check --live").await["findings"].take();
+    assert!(
+        findings.as_array().unwrap().iter().all(|it| it["cause"].to_string().contains("an emulator's")),
+        "{findings}"
+    );
     let start = async |app_id: &str| {
         let app = TestApp::start([]).await;
         (folder.sidecar(app_id).app(&app).start().await, app)
@@ -63,7 +67,7 @@ async fn dead_letters_make_the_round_trip(broker: TestBroker) {
 
 /// What is published can be listened to and peeked at, and one letter among others can be replayed or purged.
 async fn single_messages_can_be_followed(broker: &TestBroker) {
-    let (topic, app_id) = (broker.create_topic("single", 1).await, broker.name("follower"));
+    let (topic, app_id) = (broker.create_topic("single", 1).await, broker.name("billing"));
     let subscribed = subscription(&topic, &app_id, ", metadata: {maxAttempts: 1, maxConcurrency: 1}");
     let folder = Folder::of(&[&broker.component(PUBSUB), &subscribed]);
     folder.run("provision").await.exits(0);

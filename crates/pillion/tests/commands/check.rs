@@ -118,3 +118,21 @@ async fn the_sidecar_reports_at_start_what_check_does() {
         sidecar.logged(json!(cause).to_string().trim_matches('"')).await;
     }
 }
+
+#[tokio::test]
+async fn a_live_check_asks_the_claim_store() {
+    let (broker, keyed) = (TestBroker::sqlite(), ", metadata: {idempotencyKey: event.id, claimStore: claims}");
+    let with_store =
+        |store: String| Folder::of(&[&broker.component(PUBSUB), &subscription("jobs", "worker", keyed), &store]);
+    let absent = with_store(component(
+        "claims",
+        "state.redis",
+        &format!("{{name: redisHost, value: '127.0.0.1:{}'}}", free_port()),
+    ));
+    absent.run("check").await.exits(0);
+    absent.run("check --live").await.exits(1).says("its claimStore \"claims\"");
+    with_store(component("claims", "state.sqlite", "{name: connectionString, value: claims.db}"))
+        .run("check --live")
+        .await
+        .exits(0);
+}

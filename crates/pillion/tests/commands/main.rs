@@ -5,6 +5,7 @@ mod check;
 mod console;
 mod dead;
 mod messages;
+mod promises;
 mod sidecars;
 mod status;
 

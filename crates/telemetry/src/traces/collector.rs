@@ -1,7 +1,6 @@
 //! Posting a batch to a collector, by HTTP or as a unary gRPC call.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,13 +8,13 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::percent_decode_str;
 use pillion_config::Otlp;
-use rustls::{ClientConfig, RootCertStore};
+use pillion_tls::Trust;
 
 const OTLP_GRPC_METHOD: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 const OTLP_HTTP_PATH: &str = "/v1/traces";
@@ -69,8 +68,10 @@ impl Collector {
             headers.extend(HeaderValue::try_from(basic).map(|value| (AUTHORIZATION, value)));
         }
         let secure = url.scheme_str() == Some("https");
-        let tls = tokio::task::spawn_blocking(move || tls(secure)).await.map_err(|error| error.to_string())?;
-        let tls = tls.map_err(|error| format!("cannot load the system's root certificates: {error}"))?;
+        let trust = if secure { Trust::SYSTEM } else { Trust::Only(Vec::new()) };
+        let tls = tokio::task::spawn_blocking(move || pillion_tls::config(trust, None))
+            .await
+            .map_err(|error| error.to_string())?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -87,9 +88,8 @@ impl Collector {
     pub async fn post(&self, body: Vec<u8>) -> Result<(), String> {
         let outcome = tokio::time::timeout(self.timeout, self.exchange(body)).await;
         outcome.unwrap_or_else(|_| Err(format!("no answer in {:?}", self.timeout).into())).map_err(|error| {
-            let cause = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source()).last();
             let address = self.url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-            format!("collector {}: {}", address.unwrap_or_default(), cause.unwrap_or(&*error))
+            format!("collector {}: {}", address.unwrap_or_default(), pillion_core::root_cause(&*error))
         })
     }
 
@@ -113,13 +113,4 @@ impl Collector {
             _ => Ok(()),
         }
     }
-}
-
-fn tls(secure: bool) -> Result<ClientConfig, Failure> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder =
-        if secure { builder.with_native_roots()? } else { builder.with_root_certificates(RootCertStore::empty()) };
-    Ok(builder.with_no_client_auth())
 }
