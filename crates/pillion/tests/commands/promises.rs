@@ -8,8 +8,10 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/promises.md"
 const MARK: &str = "<!-- The rest is generated: UPDATE_DOCS=1 scripts/test promises -->\n";
 const AZURE: &str = "Endpoint=sb://localhost/;SharedAccessKeyName=a;SharedAccessKey=b";
 
-/// Each broker's name and page, and the options that it cannot do without.
-fn brokers() -> [(&'static str, &'static str, &'static Descriptor, Vec<(&'static str, &'static str)>); 10] {
+/// A broker's name and page, and the options that it cannot do without.
+type Row<'a> = (&'a str, &'a str, &'a Descriptor, Vec<(&'a str, &'a str)>);
+
+fn brokers() -> [Row<'static>; 10] {
     let storage = "DefaultEndpointsProtocol=https;AccountName=a;AccountKey=Yg==";
     let hub = vec![
         ("connectionString", AZURE),
