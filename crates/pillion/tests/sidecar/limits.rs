@@ -134,6 +134,10 @@ fn files_past_a_limit_are_refused_by_its_value() {
     let store = "type: secretstores.local.file, version: v1, metadata: [{name: secretsFile, value: secrets.json}]";
     for (text, limit) in [
         (resource("Component", "vault", store), format!("{} levels", stated("Nesting of a secrets file"))),
+        (
+            resource("Component", "vault", &store.replace("secrets.json", "many.json")),
+            format!("{} entries", stated("Entries in a secrets file")),
+        ),
         ("#".repeat(64 << 20), format!("{} MiB", stated("A YAML or secrets file") >> 20)),
         ("- ".repeat(1 << 20), format!("{} levels", stated("Nesting of YAML"))),
         (bomb, format!("{} MiB", stated("What a file's aliases add") >> 20)),
@@ -143,6 +147,7 @@ fn files_past_a_limit_are_refused_by_its_value() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("a.yaml"), text).unwrap();
         std::fs::write(folder.path().join("secrets.json"), format!(r#"{{"a":{}}}"#, nested(100_000))).unwrap();
+        std::fs::write(folder.path().join("many.json"), format!(r#"{{"a":{:?}}}"#, vec![0; 200_000])).unwrap();
         let capped = r#"ulimit -t 20; ulimit -d 131072; exec "$0" check --resources-path ."#;
         let mut check = std::process::Command::new("sh");
         let output = check.args(["-c", capped, env!("CARGO_BIN_EXE_pillion")]).current_dir(&folder).output().unwrap();
