@@ -11,8 +11,6 @@ pub const SASL: u8 = 1;
 pub const HEADER: usize = 8;
 /// The largest frame that either side may send.
 pub const LARGEST: usize = 256 << 10;
-/// How deeply lists, maps, arrays and descriptors may nest.
-const DEEPEST: u8 = 32;
 pub const HEARTBEAT: [u8; HEADER] = [0, 0, 0, 8, 2, AMQP, 0, 0];
 
 pub struct Frame {
@@ -54,9 +52,8 @@ pub fn encode(out: &mut Vec<u8>, value: &impl Serialize) {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    // The codec recurses without limit, so one publisher's message could end every process that reads it.
-    if skip_value(bytes, DEEPEST).is_none() {
-        return Err(Fault::unavailable("the broker sent malformed AMQP: a value is cut short or nested too deeply"));
+    if !super::shape::is_sound(bytes) {
+        return Err(Fault::unavailable("the broker sent malformed AMQP: a value is broken, or nests too deeply"));
     }
     serde_amqp::from_slice(bytes)
         .map_err(|error| Fault::unavailable(format!("the broker sent malformed AMQP: {error}")))
@@ -64,57 +61,28 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
 
 /// Splits one value, with any descriptors, off the front of `bytes`.
 pub fn take_value(bytes: &mut Bytes) -> Result<Bytes, Fault> {
-    let skip = || {
-        let (code, body) = skip_constructor(bytes, DEEPEST)?;
-        Some(bytes.len() - split_body(code, body)?.1.len())
-    };
-    let length = skip().ok_or_else(|| Fault::unavailable("the broker sent malformed AMQP: a value is cut short"))?;
-    Ok(bytes.split_to(length))
-}
-
-/// What follows a value, if that nests no deeper than `depth`.
-fn skip_value(bytes: &[u8], depth: u8) -> Option<&[u8]> {
-    let (code, body) = skip_constructor(bytes, depth)?;
-    skip_body(code, body, depth)
-}
-
-/// A value's format code, which follows its descriptors, and the bytes after it.
-fn skip_constructor(bytes: &[u8], depth: u8) -> Option<(u8, &[u8])> {
-    match bytes.split_first()? {
-        (0, descriptor) => skip_constructor(skip_value(descriptor, depth.checked_sub(1)?)?, depth - 1),
-        (code, body) => Some((*code, body)),
-    }
-}
-
-fn skip_body(code: u8, bytes: &[u8], depth: u8) -> Option<&[u8]> {
-    let (body, rest) = split_body(code, bytes)?;
-    if code < 0xc0 {
-        return Some(rest);
-    }
-    let (mut items, depth) =
-        (body.get(if code & 0x10 == 0 { 1 } else { 4 }..).unwrap_or_default(), depth.checked_sub(1)?);
-    if code < 0xe0 {
-        while !items.is_empty() {
-            items = skip_value(items, depth)?;
-        }
-    } else if !items.is_empty() {
-        // An array's items share one constructor.
-        let (code, mut items) = skip_constructor(items, depth)?;
-        while code >= 0xc0 && !items.is_empty() {
-            items = skip_body(code, items, depth)?;
-        }
-    }
-    Some(rest)
+    let length = value_length(bytes).filter(|length| *length <= bytes.len());
+    Ok(bytes
+        .split_to(length.ok_or_else(|| Fault::unavailable("the broker sent malformed AMQP: a value is cut short"))?))
 }
 
 /// A format code's upper four bits give the width of a value, or of its size (AMQP 1.0, section 1.2).
-fn split_body(code: u8, mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let size = match code >> 4 {
-        0x4 => 0,
-        fixed @ 0x5..=0x9 => 1 << (fixed - 0x5),
-        0xa | 0xc | 0xe => bytes.try_get_u8().ok()?.into(),
-        0xb | 0xd | 0xf => bytes.try_get_u32().ok()? as usize,
-        _ => return None,
-    };
-    bytes.split_at_checked(size)
+fn value_length(bytes: &[u8]) -> Option<usize> {
+    let (mut length, mut values) = (0, 1);
+    while values > 0 {
+        let (code, mut rest) = bytes.get(length..)?.split_first()?;
+        length += 1 + match code >> 4 {
+            0x0 => {
+                values += 2;
+                0
+            }
+            0x4 => 0,
+            fixed @ 0x5..=0x9 => 1 << (fixed - 0x5),
+            0xa | 0xc | 0xe => 1 + usize::from(rest.try_get_u8().ok()?),
+            0xb | 0xd | 0xf => 4 + rest.try_get_u32().ok()? as usize,
+            _ => return None,
+        };
+        values -= 1;
+    }
+    Some(length)
 }

@@ -11,6 +11,7 @@ mod link;
 mod message;
 mod node;
 mod session;
+mod shape;
 mod socket;
 mod tokens;
 
