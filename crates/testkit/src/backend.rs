@@ -48,6 +48,8 @@ pub struct Quirks {
     pub partitioned: bool,
     /// The keys that a delivery has beyond the publisher's metadata.
     pub added_metadata: &'static [&'static str],
+    /// daprd loses the messages that it holds when it is told to stop.
+    pub daprd_drops_when_stopped: bool,
 }
 
 /// One test's part of a broker: a server of its own, or a virtual host or name prefix on a shared one.

@@ -130,14 +130,21 @@ pub async fn they_share_one_group(fleet: Fleet, first: Side, second: Side) {
 pub async fn a_rolling_swap_loses_nothing(fleet: Fleet, from: Side, to: Side) {
     let publisher = fleet.start(from, "publisher").await;
     let old = [fleet.start(from, WORKER).await, fleet.start(from, WORKER).await];
-    let swapped = Cell::new(false);
+    let must_be_idle = matches!(from, Side::Daprd) && fleet.broker.backend().quirks().daprd_drops_when_stopped;
+    let (swapped, paused) = (Cell::new(false), Cell::new(false));
     let swap = async {
         let mut new = Vec::new();
         for replica in &old {
             new.push(fleet.start(to, WORKER).await);
             sleep(SETTLING).await;
+            if must_be_idle {
+                paused.set(true);
+                sleep(SETTLING).await;
+                fleet.handled_by(&Vec::from_iter(old.iter().chain(&new))).await;
+            }
             replica.sidecar.signal(Signal::TERM);
             replica.sidecar.exited().await;
+            paused.set(false);
             sleep(SETTLING).await;
         }
         swapped.set(true);
@@ -145,7 +152,7 @@ pub async fn a_rolling_swap_loses_nothing(fleet: Fleet, from: Side, to: Side) {
     };
     let load = async {
         while !swapped.get() {
-            fleet.publish(&publisher, 8).await;
+            fleet.publish(&publisher, if paused.get() { 0 } else { 8 }).await;
             sleep(Duration::from_millis(20)).await;
         }
     };

@@ -110,7 +110,7 @@ impl Backend for EventHubs {
 
     fn quirks(&self) -> Quirks {
         let added_metadata = &["x-opt-sequence-number", "x-opt-offset", "x-opt-enqueued-time"];
-        Quirks { partitioned: true, added_metadata, ..Quirks::default() }
+        Quirks { partitioned: true, added_metadata, daprd_drops_when_stopped: true, ..Quirks::default() }
     }
 
     async fn create_topic(&self, topic: &str, partitions: u32) {
