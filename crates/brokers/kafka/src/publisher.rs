@@ -1,13 +1,15 @@
 //! Writing records, and waiting for the broker's confirmation.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use pillion_core::{BrokerError, ErrorKind};
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig};
 use rdkafka::{ClientConfig, Message as _};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 
 use crate::client::{Connection, Context, Served, TURN};
 use crate::errors;
@@ -15,6 +17,11 @@ use crate::record::Outgoing;
 use crate::settings::Settings;
 
 const MOST_AT_ONCE: usize = 1024;
+/// With this many of a partition's records unconfirmed, librdkafka's idempotent producer sends no more, and its thread
+/// spins on those that wait. So they wait here, where they also gather into one batch.
+const MOST_UNCONFIRMED: usize = 5;
+/// Records that take longer, as when their leader is down, stop holding up other partitions'.
+const LONGEST_ROUND: Duration = Duration::from_millis(50);
 
 type Link = Arc<Connection<BaseProducer<Context>>>;
 /// The record's time in the log, in milliseconds.
@@ -98,21 +105,32 @@ impl Producers {
     /// Going through one task puts records that are ready together into one batch, with no timer, and
     /// wakes the runtime once for a batch of confirmations.
     async fn run(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Request>) {
+        let unconfirmed = watch::Sender::new(0_usize);
         let sending = async {
-            let mut requests = Vec::new();
+            let (mut requests, mut counts, mut sent) = (Vec::new(), unconfirmed.subscribe(), Instant::now());
             while queue.recv_many(&mut requests, MOST_AT_ONCE).await > 0 {
-                let producer = self.get().await;
+                if *counts.borrow() >= MOST_UNCONFIRMED {
+                    let room = counts.wait_for(|count| *count < MOST_UNCONFIRMED);
+                    if timeout_at(sent + LONGEST_ROUND, room).await.is_err() {
+                        unconfirmed.send_replace(0);
+                    }
+                    requests.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+                }
+                let (producer, mut taken) = (self.get().await, 0);
                 for request in requests.drain(..).filter(|request| !request.reply.is_closed()) {
                     match &producer {
-                        Ok(producer) => produce(producer, request),
+                        Ok(producer) => taken += usize::from(produce(producer, request)),
                         Err(error) => drop(request.reply.send(Err(Failure::NoClient(error.clone())))),
                     }
                 }
+                unconfirmed.send_modify(|count| *count += taken);
+                sent = Instant::now();
             }
         };
         let confirming = async {
             let (mut reported, mut reports) = (self.reported.lock().await, Vec::new());
             while reported.recv_many(&mut reports, MOST_AT_ONCE).await > 0 {
+                unconfirmed.send_modify(|count| *count = count.saturating_sub(reports.len()));
                 reports.drain(..).for_each(|(reply, result)| drop(reply.send(result.map_err(Failure::Refused))));
             }
         };
@@ -146,7 +164,8 @@ impl Producers {
     }
 }
 
-fn produce(producer: &BaseProducer<Context>, Request { topic, record, reply }: Request) {
+/// False if the client refused it at once.
+fn produce(producer: &BaseProducer<Context>, Request { topic, record, reply }: Request) -> bool {
     let record = BaseRecord {
         topic: &topic,
         partition: record.partition,
@@ -156,9 +175,9 @@ fn produce(producer: &BaseProducer<Context>, Request { topic, record, reply }: R
         headers: record.native_headers(),
         delivery_opaque: Box::new(reply),
     };
-    if let Err((error, record)) = producer.send(record) {
-        let _unless_it_gave_up = record.delivery_opaque.send(Err(Failure::Refused(errors::code(&error))));
-    }
+    let Err((error, record)) = producer.send(record) else { return true };
+    let _unless_it_gave_up = record.delivery_opaque.send(Err(Failure::Refused(errors::code(&error))));
+    false
 }
 
 impl ProducerContext for Context {
