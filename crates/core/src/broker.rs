@@ -208,6 +208,11 @@ pub trait Broker: Send + Sync {
         Ok(None)
     }
 
+    /// How long the oldest unfinished message has waited, if that can be told without disturbing a consumer.
+    async fn oldest_seconds(&self, group: &Group) -> Option<u64> {
+        crate::by_peeking(self, group).await
+    }
+
     /// Up to `limit` unfinished messages after the one with the id `after`, in the broker's order.
     /// Takes nothing, creates nothing and spends no attempt. An empty page is the end.
     async fn peek(

@@ -75,8 +75,7 @@ async fn count(target: &Target) -> Result<Counts, BrokerError> {
         Some(group) => Some(unfinished(broker.backlog(&group, Queue::Live).await?)),
         None => None,
     };
-    let oldest_seconds =
-        if unfinished(live) > 0 { pillion_core::by_peeking(broker, &target.group).await } else { None };
+    let oldest_seconds = if unfinished(live) > 0 { broker.oldest_seconds(&target.group).await } else { None };
     Ok(Counts { waiting: live.waiting, running: live.running, parked, on_dead_letter_topic, oldest_seconds })
 }
 

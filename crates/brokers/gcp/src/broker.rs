@@ -15,7 +15,7 @@ use crate::channel::{Access, Channel};
 use crate::consumer::{GcpConsumer, Removes};
 use crate::entities::{Entity, Layout};
 use crate::intake::{Intake, Source};
-use crate::monitoring::{self, Monitoring};
+use crate::monitoring::{self, Monitoring, OLDEST_SECONDS, UNFINISHED};
 use crate::parking::Parking;
 use crate::proto::{Attributes, Subscription};
 use crate::publisher::Publisher;
@@ -98,8 +98,8 @@ impl GcpBroker {
     /// The count of unfinished messages, and its time.
     async fn sample(&self, monitoring: &Monitoring, queue: &Entity) -> Result<(u64, SystemTime), BrokerError> {
         let id = names::id_in(queue.name());
-        if let Some(sample) = monitoring.latest(id).await? {
-            return Ok((sample.unfinished, sample.time));
+        if let Some(sample) = monitoring.latest(UNFINISHED, id).await? {
+            return Ok((sample.value, sample.time));
         }
         match self.channel.subscription(queue.name()).await? {
             None => Ok((0, SystemTime::now())),
@@ -146,7 +146,7 @@ impl Broker for GcpBroker {
         found.push(match &self.monitoring {
             None => "an emulator's counts leave out running messages, so scaling sees no work while the last jobs run"
                 .into(),
-            Some(monitoring) => match monitoring.latest(names::id_in(layout.main.name())).await {
+            Some(monitoring) => match monitoring.latest(UNFINISHED, names::id_in(layout.main.name())).await {
                 Err(error) if error.kind != ErrorKind::Unavailable => {
                     format!("it cannot be counted or scaled: {error}")
                 }
@@ -202,6 +202,17 @@ impl Broker for GcpBroker {
 
     fn count_every(&self) -> Duration {
         if self.monitoring.is_some() { monitoring::FRESH } else { self.pace.period(EMULATOR_COUNT_EVERY) }
+    }
+
+    /// Never by peeking, which pulls: that holds a message up, and counts as an attempt under a dead-letter policy.
+    async fn oldest_seconds(&self, group: &Group) -> Option<u64> {
+        let (monitoring, layout) = (self.monitoring.as_ref()?, Layout::of(group, &self.settings).ok()?);
+        let mut oldest = None;
+        for entity in entities_of(&layout, Queue::Live) {
+            let sample = monitoring.latest(OLDEST_SECONDS, names::id_in(entity.name())).await.ok()?;
+            oldest = oldest.max(sample.map(|sample| sample.value));
+        }
+        oldest
     }
 
     async fn peek(

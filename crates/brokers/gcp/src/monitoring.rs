@@ -1,4 +1,4 @@
-//! A subscription's size, from Cloud Monitoring. Pub/Sub's own API has no count.
+//! A subscription's size and age, from Cloud Monitoring. Pub/Sub's own API has no count.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -16,24 +16,28 @@ use tonic::body::Body;
 use crate::channel::{Channel, Client};
 use crate::credentials::root_cause;
 
-const METRIC: &str = "pubsub.googleapis.com/subscription/num_undelivered_messages";
-/// The metric is sampled each minute, shows up to two minutes later, and has gaps.
+pub const UNFINISHED: Metric = "pubsub.googleapis.com/subscription/num_undelivered_messages";
+pub const OLDEST_SECONDS: Metric = "pubsub.googleapis.com/subscription/oldest_unacked_message_age";
+/// A metric is sampled each minute, shows up to two minutes later, and has gaps.
 const WINDOW: Duration = Duration::from_secs(600);
 /// Queries are billed, and the answer changes only once a minute.
 pub const FRESH: Duration = Duration::from_secs(20);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_ANSWER: usize = 1 << 20;
 
+type Metric = &'static str;
+type Answer = (Option<Sample>, Instant);
+
 #[derive(Clone, Copy)]
 pub struct Sample {
-    pub unfinished: u64,
+    pub value: u64,
     pub time: SystemTime,
 }
 
 pub struct Monitoring {
     channel: Channel,
     project: String,
-    recent: Mutex<HashMap<String, (Option<Sample>, Instant)>>,
+    recent: Mutex<HashMap<(Metric, String), Answer>>,
 }
 
 impl Monitoring {
@@ -42,20 +46,21 @@ impl Monitoring {
     }
 
     /// The latest sample for a valid subscription id. `None` if there is none of the last ten minutes.
-    pub async fn latest(&self, id: &str) -> Result<Option<Sample>, BrokerError> {
+    pub async fn latest(&self, metric: Metric, id: &str) -> Result<Option<Sample>, BrokerError> {
+        let key = (metric, id.to_owned());
         self.recent.lock().retain(|_, (_, asked)| asked.elapsed() < FRESH);
-        if let Some((sample, _)) = self.recent.lock().get(id) {
+        if let Some((sample, _)) = self.recent.lock().get(&key) {
             return Ok(*sample);
         }
-        let sample = read_sample(&self.query(id).await?)?;
-        self.recent.lock().insert(id.to_owned(), (sample, Instant::now()));
+        let sample = read_sample(&self.query(metric, id).await?)?;
+        self.recent.lock().insert(key, (sample, Instant::now()));
         Ok(sample)
     }
 
-    async fn query(&self, id: &str) -> Result<Value, BrokerError> {
+    async fn query(&self, metric: Metric, id: &str) -> Result<Value, BrokerError> {
         let now = Timestamp::now();
         let query = form_urlencoded::Serializer::new(String::new())
-            .append_pair("filter", &format!("metric.type = \"{METRIC}\" AND resource.labels.subscription_id = \"{id}\" AND resource.labels.project_id = \"{}\"", self.project))
+            .append_pair("filter", &format!("metric.type = \"{metric}\" AND resource.labels.subscription_id = \"{id}\" AND resource.labels.project_id = \"{}\"", self.project))
             .append_pair("interval.startTime", &(now - WINDOW).to_string())
             .append_pair("interval.endTime", &now.to_string())
             .finish();
@@ -93,9 +98,9 @@ fn read_sample(answer: &Value) -> Result<Option<Sample>, BrokerError> {
     if answer.is_object() && point.is_null() {
         return Ok(None);
     }
-    let unfinished = point["value"]["int64Value"].as_str().and_then(|count| count.parse().ok());
+    let value = point["value"]["int64Value"].as_str().and_then(|count| count.parse().ok());
     let time = point["interval"]["endTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     let time = time.and_then(|time| SystemTime::try_from(time).ok());
-    let sample = unfinished.zip(time).map(|(unfinished, time)| Some(Sample { unfinished, time }));
+    let sample = value.zip(time).map(|(value, time)| Some(Sample { value, time }));
     sample.ok_or_else(|| BrokerError::unavailable("Cloud Monitoring's answer is not a series of counts"))
 }

@@ -156,6 +156,14 @@ impl Broker for RabbitBroker {
         Ok(Layout::new(self.declaring, group)?.shape.has_single_consumer().then_some(1))
     }
 
+    /// A peek takes a message for a moment, which would let a single active consumer have the next one first.
+    async fn oldest_seconds(&self, group: &Group) -> Option<u64> {
+        if Layout::new(self.declaring, group).ok()?.shape.has_single_consumer() {
+            return None;
+        }
+        pillion_core::by_peeking(self, group).await
+    }
+
     async fn peek(
         &self,
         group: &Group,

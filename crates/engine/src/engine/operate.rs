@@ -127,5 +127,5 @@ async fn backlogs(plan: &Plan) -> (Option<Backlog>, Option<u64>) {
 }
 
 async fn oldest_seconds(plan: &Plan) -> Option<u64> {
-    timeout(SETTLING, pillion_core::by_peeking(plan.component.broker(), &plan.group)).await.ok()?
+    timeout(SETTLING, plan.component.broker().oldest_seconds(&plan.group)).await.ok()?
 }

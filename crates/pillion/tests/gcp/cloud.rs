@@ -275,6 +275,8 @@ async fn counts_come_from_cloud_monitoring_and_a_missing_one_is_never_zero() {
     let query = google.state.lock().unwrap().queries[0].clone();
     let id = format!("subscription_id+%3D+%22{}-{}%22", google.broker.name("worker"), google.broker.name("jobs"));
     assert!(query.contains("num_undelivered_messages") && query.contains(&id), "{query}");
+    assert_eq!(counted["oldestSeconds"], 21, "{counted}");
+    assert!(google.state.lock().unwrap().queries.iter().any(|query| query.contains("oldest_unacked_message_age")));
 
     google.state.lock().unwrap().least_rights = true;
     assert!(status().await["error"].to_string().contains("roles/monitoring.viewer"));

@@ -23,6 +23,7 @@ on_both_versions!(
     a_visit_does_not_delete_a_queue,
     a_tail_sees_every_key_or_refuses,
     a_single_active_consumer_is_one_usable_replica,
+    a_single_active_consumers_queue_is_not_peeked_for_its_age,
 );
 
 async fn by_default_the_queue_lasts_and_the_exchange_is_daprds(site: Site) {
@@ -198,4 +199,15 @@ async fn a_tail_sees_every_key_or_refuses(mut site: Site) {
 async fn a_single_active_consumer_is_one_usable_replica(site: Site) {
     let single = site.workers(&[("singleActiveConsumer", "true")]);
     assert_eq!(site.open().usable_replicas(&single).await.unwrap(), Some(1));
+}
+
+async fn a_single_active_consumers_queue_is_not_peeked_for_its_age(site: Site) {
+    let (broker, single) = (site.open(), site.workers(&[("singleActiveConsumer", "true")]));
+    let plain = Group { consumer_id: format!("{}-plain", single.consumer_id), ..site.workers(&[]) };
+    for group in [&single, &plain] {
+        broker.provision(group).await.unwrap();
+    }
+    broker.publish(&site.topic, &Message::new(r#"{"time":"2020-01-01T00:00:00Z"}"#)).await.unwrap();
+    assert!(broker.oldest_seconds(&plain).await.is_some());
+    assert_eq!(broker.oldest_seconds(&single).await, None);
 }
