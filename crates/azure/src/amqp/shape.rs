@@ -33,7 +33,8 @@ fn skip_data(input: &mut &[u8], code: u8, depth: usize) -> Option<()> {
         0xa | 0xb => number()?,
         0xc | 0xd => {
             let is_map = code & 0xf == 1;
-            let count = number().and(number()).filter(|count| !is_map || count % 2 == 0)?;
+            let count =
+                number().filter(|size| *size >= width).and(number()).filter(|count| !is_map || count % 2 == 0)?;
             return (0..count).try_for_each(|_| skip_value(input, depth + 1));
         }
         0xe | 0xf => match (number()?, number()?) {
@@ -69,7 +70,7 @@ mod tests {
         let nested = |depth| (0..depth).fold(mixed.clone(), |inner, _| Value::List(vec![inner]));
         assert_eq!(round_trip(&nested(50)), Some(nested(50)));
         assert_eq!(round_trip(&nested(70)), None);
-        for broken in [&[0xc1, 3, 1, 0x40, 0x40][..], &[0; 100_000], &[0xc0, 1, 1].repeat(100_000)] {
+        for broken in [&[0xc1, 3, 1, 0x40, 0x40][..], &[0xc0, 0, 0], &[0; 100_000], &[0xc0, 1, 1].repeat(100_000)] {
             assert!(decode::<Value>(broken).is_err());
         }
     }
