@@ -12,7 +12,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use pillion_core::{BrokerError, duration};
+use pillion_core::{BrokerError, duration, root_cause};
 use pillion_tls::{Tls, Trust};
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -50,10 +50,6 @@ impl Http {
             Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.enable_http1().build())
         }))
     }
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// Classifies a status that is not a success.

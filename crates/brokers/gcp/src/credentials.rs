@@ -1,10 +1,8 @@
 //! Who we are to Google. Its own library finds the credentials and refreshes their tokens.
 
-use std::error::Error;
-
 use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials, service_account};
 use http::{Extensions, HeaderMap};
-use pillion_core::{BrokerError, OptionReader};
+use pillion_core::{BrokerError, OptionReader, root_cause};
 use pillion_tls::rustls::pki_types::PrivatePkcs8KeyDer;
 use pillion_tls::rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
@@ -98,8 +96,4 @@ impl Signer {
         let credentials = tokio::task::spawn_blocking(|| identity.load()).await;
         Ok(loaded.insert(credentials.map_err(|error| BrokerError::unavailable(error.to_string()))??).clone())
     }
-}
-
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }

@@ -8,13 +8,12 @@ use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use pillion_core::BrokerError;
+use pillion_core::{BrokerError, root_cause};
 use serde_json::Value;
 use tokio::time::Instant;
 use tonic::body::Body;
 
 use crate::channel::{Channel, Client};
-use crate::credentials::root_cause;
 
 pub const UNFINISHED: Metric = "pubsub.googleapis.com/subscription/num_undelivered_messages";
 pub const OLDEST_SECONDS: Metric = "pubsub.googleapis.com/subscription/oldest_unacked_message_age";

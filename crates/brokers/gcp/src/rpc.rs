@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use http::uri::PathAndQuery;
-use pillion_core::BrokerError;
+use pillion_core::{BrokerError, root_cause};
 use prost::Message;
 use tokio::time::Instant;
 use tonic::client::Grpc;
@@ -14,7 +14,6 @@ use tonic::{Code, Extensions, Request, Status};
 use tonic_prost::ProstCodec;
 
 use crate::channel::{Channel, Client};
-use crate::credentials::root_cause;
 use crate::proto::{self, Named, PubsubMessage, ReceivedMessage, Subscription};
 
 /// The most messages in a publish or a pull. As many ack ids stay well below the 512 kB of a request about them.

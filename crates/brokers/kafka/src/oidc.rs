@@ -12,7 +12,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use pillion_core::{BrokerError, OptionReader, random_id};
+use pillion_core::{BrokerError, OptionReader, random_id, root_cause};
 use pillion_tls::rustls::pki_types::PrivateKeyDer;
 use pillion_tls::{Certificates, Tls, Trust, read_key};
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
@@ -83,8 +83,7 @@ impl Oidc {
         let (status, answer) = match timeout(PATIENCE, self.ask()).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(error)) => {
-                let root = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source()).last();
-                return Err(BrokerError::unavailable(blame(&format!("failed: {}", root.unwrap_or(&*error)))));
+                return Err(BrokerError::unavailable(blame(&format!("failed: {}", root_cause(&*error)))));
             }
             Err(_) => return Err(BrokerError::unavailable(blame("did not answer"))),
         };
