@@ -1,6 +1,7 @@
 //! Benchmarks and chores, run as `cargo xtask`.
 
 mod bench;
+mod operate;
 
 use clap::Parser;
 
@@ -9,10 +10,13 @@ use clap::Parser;
 enum Task {
     /// Measure daprd-compatible sidecars side by side
     Bench(bench::Args),
+    /// Time waking from zero, and the commands on a very large backlog
+    Operate(operate::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(args) => bench::run(&args),
+        Task::Operate(args) => operate::run(&args),
     }
 }

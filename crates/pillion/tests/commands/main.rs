@@ -189,7 +189,7 @@ async fn every_command_has_an_example_and_a_completion() {
     let folder = Folder::of(&[]);
     let script = folder.bare("completions bash").await.exits(0).out;
     let commands = "run,check,provision,subscriptions export,status,console,publish,peek,tail,dead list,dead show,\
-                    dead replay,dead purge,pause,resume,cancel,drain,completions";
+                    dead replay,dead purge,pause,resume,cancel,drain,scaler,manifest kubernetes,manifest containerapp,completions";
     for command in commands.split(',') {
         folder.bare(&format!("{command} --help")).await.exits(0).says("Example");
         assert!(script.contains(&format!(",{})", command.rsplit(' ').next().unwrap())), "{command}");
