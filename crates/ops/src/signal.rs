@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use pillion_core::{BrokerError, Queue};
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::status::unfinished;
 use crate::{Existing, Target, provision};
+
+const PROVISION_EVERY: Duration = Duration::from_secs(5);
 
 /// The work of one app: its subscriptions' waiting and running messages, replays included and dead letters not.
 pub struct Signal {
@@ -16,7 +19,7 @@ pub struct Signal {
 
 struct Source {
     target: Target,
-    provisioned: OnceCell<()>,
+    provisioned: Mutex<Option<Instant>>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +30,7 @@ struct Demand {
 
 impl Signal {
     pub fn of(targets: Vec<Target>) -> Self {
-        Self { sources: targets.into_iter().map(|target| Source { target, provisioned: OnceCell::new() }).collect() }
+        Self { sources: targets.into_iter().map(|target| Source { target, provisioned: Mutex::default() }).collect() }
     }
 
     /// How often [`Self::read`] may be called.
@@ -48,12 +51,10 @@ impl Signal {
 
 impl Source {
     async fn demand(&self) -> Result<Demand, BrokerError> {
-        let Self { target, provisioned } = self;
+        let target = &self.target;
         let count = async {
             let broker = target.broker()?;
-            // Most brokers discard what no subscription waits for, and its first replica would never be woken.
-            let provide = async || provision(target, Existing::Keep).await.error.map_or(Ok(()), Err);
-            let refusal = provisioned.get_or_try_init(provide).await.err();
+            let refusal = self.provide(broker.count_every()).await;
             let messages = unfinished(broker.backlog(&target.group, Queue::Live).await?);
             match refusal {
                 Some(cause) if messages == 0 => Err(BrokerError::rejected(cause)),
@@ -62,6 +63,18 @@ impl Source {
             }
         };
         count.await.map_err(|error| BrokerError { cause: format!("cannot count {}: {error}", target.name), ..error })
+    }
+
+    /// Most brokers discard what no subscription waits for, and its first replica would never be woken. It is done again
+    /// now and then, as a queue can vanish: one that a daprd made goes with its last consumer. Returns why it never worked.
+    async fn provide(&self, period: Duration) -> Option<String> {
+        let mut last = self.provisioned.lock().await;
+        if last.is_some_and(|last| last.elapsed() < PROVISION_EVERY.max(period * 20)) {
+            return None;
+        }
+        let refusal = provision(&self.target, Existing::Keep).await.error.filter(|_| last.is_none());
+        *last = refusal.is_none().then(Instant::now);
+        refusal
     }
 }
 

@@ -142,7 +142,8 @@ fn read_lines(input: impl Read, lines: &mpsc::Sender<Line>) {
             Ok(_) => match serde_json::from_str::<IgnoredAny>(&line) {
                 Ok(_) => Ok(Bytes::copy_from_slice(line.trim().as_bytes())),
                 Err(error) => {
-                    Err(anyhow!("is not one JSON value (at column {}); --file sends a whole file", error.column()))
+                    let cause = error.to_string().replace(&format!(" line {}", error.line()), "");
+                    Err(anyhow!("is not one JSON value ({cause}), and only --file sends several lines as one message"))
                 }
             },
             Err(error) => Err(anyhow!("cannot be read as UTF-8, or as UTF-16 with a byte order mark: {error}")),

@@ -189,3 +189,21 @@ async fn a_scale_that_cannot_be_is_refused_with_its_place() {
         assert!(log.contains(cause), "{cause} in {log}");
     }
 }
+
+#[cfg(feature = "rabbitmq")]
+#[tokio::test]
+async fn a_queue_that_goes_with_its_last_consumer_is_made_anew_and_still_wakes_the_app() {
+    let broker = pillion_testkit::rabbitmq::broker().await;
+    let project = Project::with_worker("scale: {cooldownPeriod: 0}");
+    let broker = broker.with_option("deletedWhenUnused", true);
+    project.write("res/pubsub.yaml", &broker.component("pubsub"));
+    let run = project.at_zero().await;
+    for name in ["a", "b"] {
+        project.write(name, "");
+        // Nothing can keep what is published before the queue is back.
+        let publish = format!("publish --topic jobs {{\"name\":\"{name}\"}}");
+        eventually("the queue", async || !project.succeed(&publish).await.contains("no subscription")).await;
+        run.logged(&format!("finished {name}")).await;
+        project.reaches("replicas", 0).await;
+    }
+}

@@ -7,6 +7,7 @@ use pillion_activity::{Activity, Pauses, Stated};
 use pillion_config::{Origin, RunApp};
 use pillion_core::BrokerError;
 use pillion_ops::{Known, Project, Selection, Signal, Tracked};
+use tokio::time::Instant;
 
 use crate::drivers;
 use crate::run::Plan;
@@ -24,6 +25,8 @@ struct Current {
     pauses: Pauses,
     /// `None` while every subscription is paused.
     signal: Option<Signal>,
+    /// The last count, which stands until the broker may be asked again.
+    reading: Option<(Instant, Result<u64, BrokerError>)>,
 }
 
 impl Demand {
@@ -55,7 +58,7 @@ impl Demand {
         let has_any = !targets.is_empty();
         targets.retain(|target| !pauses.cover(&self.app_id, &target.name.pubsub, &target.name.topic));
         let signal = (!has_any || !targets.is_empty()).then(|| Signal::of(targets));
-        self.current = Some(Current { project, pauses, signal });
+        self.current = Some(Current { project, pauses, signal, reading: None });
     }
 
     pub fn period(&self) -> Option<Duration> {
@@ -63,10 +66,17 @@ impl Demand {
     }
 
     /// `None` until the app's subscriptions are known.
-    pub async fn read(&self, per_replica: u32) -> Option<Result<u64, BrokerError>> {
-        match &self.current.as_ref()?.signal {
-            Some(signal) => Some(signal.read(per_replica.into()).await),
-            None => Some(Ok(0)),
+    pub async fn read(&mut self, per_replica: u32, must_be_new: bool) -> Option<Result<u64, BrokerError>> {
+        let Current { signal, reading, .. } = self.current.as_mut()?;
+        let Some(signal) = signal else { return Some(Ok(0)) };
+        if must_be_new || reading.as_ref().is_none_or(|(asked, _)| asked.elapsed() >= signal.period()) {
+            *reading = Some((Instant::now(), signal.read(per_replica.into()).await));
         }
+        reading.as_ref().map(|(_, count)| count.clone())
+    }
+
+    /// The next [`Self::refresh`] makes a new signal, which provisions at once.
+    pub fn start_over(&mut self) {
+        self.current = None;
     }
 }

@@ -24,6 +24,7 @@ const ASK_REPLICAS_EVERY: Duration = Duration::from_millis(500);
 const ASK_FIRST_REPLICA_EVERY: Duration = Duration::from_millis(20);
 /// Only from zero does anyone wait for the very next count.
 const COUNT_EVERY_WHILE_UP: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 struct Autoscaler<'a> {
     run: &'a Run,
@@ -56,7 +57,11 @@ impl Autoscaler<'_> {
         let (folder, idle_limit) = (self.run.start_dir(), self.run.plan.job.exit_when_idle);
         let (mut next_asking, mut last_work, mut busy) = (Instant::now(), Instant::now(), None);
         loop {
-            self.pool.forget_ended();
+            if self.pool.forget_ended() {
+                // A queue that a daprd made has gone with its last consumer.
+                self.demand.start_over();
+                next_asking = Instant::now();
+            }
             if Instant::now() >= next_asking {
                 self.learn().await;
                 next_asking =
@@ -64,7 +69,7 @@ impl Autoscaler<'_> {
             }
             // Looked at before the count, so that what a publisher left as it ended is counted.
             let is_last = idle_limit.is_some() && busy.is_none() && !markers::any_is_busy(&folder);
-            let work = self.demand.read(self.scale.message_count).await;
+            let work = self.demand.read(self.scale.message_count, is_last).await;
             if !matches!(work, Some(Ok(0))) {
                 last_work = Instant::now();
             }
@@ -79,7 +84,7 @@ impl Autoscaler<'_> {
                 Some(work) => self.scale_for(work).await,
                 None => self.pool.grow_to(1, 1, true),
             }
-            sleep(self.pause()).await;
+            sleep(self.pause().min(LONGEST_PAUSE)).await;
         }
     }
 

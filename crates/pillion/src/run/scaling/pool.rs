@@ -96,7 +96,9 @@ impl<'a> Pool<'a> {
         join_all(self.members.iter_mut().map(ask)).await.into_iter().flatten().collect()
     }
 
-    pub fn forget_ended(&mut self) {
+    /// True if the last of them has just gone.
+    pub fn forget_ended(&mut self) -> bool {
+        let had_any = !self.members.is_empty();
         for member in self.members.extract_if(.., |member| member.has_ended.get()) {
             if !member.retire.is_cancelled() {
                 self.crashes = if member.started.elapsed() > STEADY_AFTER { 1 } else { self.crashes.saturating_add(1) };
@@ -107,6 +109,7 @@ impl<'a> Pool<'a> {
                 self.run.notes.say(format_args!("{id}: a replica has ended by itself; another may start in {pause}"));
             }
         }
+        had_any && self.members.is_empty()
     }
 
     /// A replica that still finishes its job counts towards `most`. A `held` one takes no message.
