@@ -29,8 +29,8 @@ pub struct RedisBroker {
     profile: Profile,
     leases: Leases,
     trims_finished: bool,
-    publisher: Publisher,
-    /// Carries every command but publishes and blocking reads.
+    publisher: Arc<Publisher>,
+    /// Carries every command but publishes, blocking reads and some acknowledgements.
     router: Arc<Router>,
     sweeper: Sweeper,
     pace: CountPace,
@@ -39,7 +39,7 @@ pub struct RedisBroker {
 impl RedisBroker {
     pub fn new(Settings { topology, leases, trim, trims_finished, profile }: Settings) -> Self {
         let locator = Arc::new(Locator::new(topology));
-        let publisher = Publisher::new(Router::new(locator.clone()), trim);
+        let publisher = Arc::new(Publisher::new(Router::new(locator.clone()), trim));
         let (sweeper, pace) = Default::default();
         Self { profile, leases, trims_finished, publisher, router: Router::new(locator), sweeper, pace }
     }
@@ -107,7 +107,7 @@ impl Broker for RedisBroker {
         }
         let streams = self.create(group, queue).await?;
         streams.check_support().await?;
-        let consumer = RedisConsumer::new(streams, self.trims_finished && queue == Queue::Live);
+        let consumer = RedisConsumer::new(streams, self.publisher.clone(), self.trims_finished && queue == Queue::Live);
         self.sweeper.watch(&consumer);
         Ok(consumer)
     }

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::entry::{Entry, EntryId, Source};
+use crate::publisher::Publisher;
 use crate::reader::Reader;
 use crate::streams::Streams;
 
@@ -23,6 +24,7 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 
 pub struct RedisConsumer {
     streams: Streams,
+    publisher: Arc<Publisher>,
     trims_finished: bool,
     fetching: Mutex<Fetching>,
     /// Marked as changed when there may be entries to take ahead of new ones.
@@ -39,11 +41,12 @@ struct Fetching {
 }
 
 impl RedisConsumer {
-    pub fn new(streams: Streams, trims_finished: bool) -> Arc<Self> {
+    pub fn new(streams: Streams, publisher: Arc<Publisher>, trims_finished: bool) -> Arc<Self> {
         let (sender, freed) = watch::channel(());
         let fetching = Fetching { reader: Reader::default(), freed, accepted: Default::default(), take_first: true };
         Arc::new(Self {
             streams,
+            publisher,
             trims_finished,
             fetching: Mutex::new(fetching),
             freed: sender,
@@ -143,7 +146,7 @@ impl Consumer for RedisConsumer {
     }
 
     async fn finish(&self, receipts: &[Receipt]) -> Result<(), BrokerError> {
-        self.streams.finish(receipts).await
+        self.streams.finish(receipts, &self.publisher).await
     }
 
     async fn hand_back(&self, loans: &[Loan]) -> Result<(), BrokerError> {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -13,6 +15,8 @@ use crate::router::{Route, Router};
 use crate::settings::Trim;
 
 const REMEMBERED_TOPICS: usize = 1024;
+/// A command that waits behind this much is not held up for long.
+const LIGHT_LOAD: usize = 256 << 10;
 
 pub struct Publisher {
     /// Its own, so that no renewal waits behind large messages.
@@ -20,15 +24,29 @@ pub struct Publisher {
     trim: Option<Trim>,
     /// Topics that were seen to have a group. A publish to any other asks, in the same round trip.
     subscribed: Mutex<HashSet<String>>,
+    has_published: AtomicBool,
+    bytes_under_way: AtomicUsize,
 }
+
+struct UnderWay<'a>(&'a AtomicUsize, usize);
 
 impl Publisher {
     pub fn new(router: Arc<Router>, trim: Option<Trim>) -> Self {
-        Self { router, trim, subscribed: Mutex::default() }
+        Self { router, trim, subscribed: Mutex::default(), has_published: false.into(), bytes_under_way: 0.into() }
+    }
+
+    /// The publishes' connection, if it is in use and nothing large is on it. An acknowledgement and a publish that
+    /// are ready together then leave in one write.
+    pub fn lift_to(&self, key: &str) -> Option<Route> {
+        let has_room = self.has_published.load(Relaxed) && self.bytes_under_way.load(Relaxed) < LIGHT_LOAD;
+        has_room.then(|| self.router.to(key))
     }
 
     pub async fn publish(&self, topic: &str, message: &Message) -> Result<Stored, BrokerError> {
         let (route, add) = (self.router.to(topic), self.add_command(topic, message));
+        self.has_published.store(true, Relaxed);
+        self.bytes_under_way.fetch_add(message.body.len(), Relaxed);
+        let _under_way = UnderWay(&self.bytes_under_way, message.body.len());
         if self.subscribed.lock().contains(topic) {
             return route.ask(&add).await.map(|()| Stored::Confirmed);
         }
@@ -68,5 +86,11 @@ impl Publisher {
         .arg("*");
         entry::write_fields(&mut add, message);
         add
+    }
+}
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
     }
 }

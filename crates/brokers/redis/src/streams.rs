@@ -7,6 +7,7 @@ use pillion_core::{Backlog, BrokerError, Group, Loan, Message, Queue, Receipt, r
 use redis::{Cmd, FromRedisValue, Script, Value};
 
 use crate::entry::{self, Entry, EntryId, Source};
+use crate::publisher::Publisher;
 use crate::router::{Route, Router};
 use crate::settings::Leases;
 use crate::{errors, keys};
@@ -132,7 +133,9 @@ impl Streams {
         self.keep().await
     }
 
-    pub async fn finish(&self, receipts: &[Receipt]) -> Result<(), BrokerError> {
+    pub async fn finish(&self, receipts: &[Receipt], publisher: &Publisher) -> Result<(), BrokerError> {
+        let lift = publisher.lift_to(&self.main);
+        let route = lift.as_ref().unwrap_or(&self.route);
         for source in Source::ALL {
             let ids = || receipts.iter().map(|&receipt| Source::of(receipt)).filter(|(from, _)| *from == source);
             let Some(key) = self.key(source).filter(|_| ids().next().is_some()) else { continue };
@@ -143,9 +146,9 @@ impl Streams {
             };
             // In this order a break in between leaves a pending id without an entry, which `take` clears.
             if self.is_private(source) {
-                self.route.ask::<()>(&command("XDEL", None)).await?;
+                route.ask::<()>(&command("XDEL", None)).await?;
             }
-            self.route.ask::<()>(&command("XACK", Some(&self.group))).await?;
+            route.ask::<()>(&command("XACK", Some(&self.group))).await?;
         }
         Ok(())
     }
