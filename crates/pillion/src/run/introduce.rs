@@ -16,7 +16,7 @@ use super::supervisor::Run;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 /// An app without a port opens its streams one after another.
-const MORE_STREAMS_WITHIN: Duration = Duration::from_secs(1);
+pub const MORE_STREAMS_WITHIN: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_millis(20);
 
 /// An app that already listens on its port is asked as it is. Any other is started, and stopped again.

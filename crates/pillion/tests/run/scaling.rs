@@ -207,3 +207,31 @@ async fn a_queue_that_goes_with_its_last_consumer_is_made_anew_and_still_wakes_t
         project.reaches("replicas", 0).await;
     }
 }
+
+#[tokio::test]
+async fn an_app_without_a_port_is_scaled_by_its_streams_and_they_can_be_exported() {
+    let (project, python) =
+        (Project::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/tools/sdks/python/bin/python"));
+    let script = "from dapr.clients import DaprClient
+stream = DaprClient().subscribe(pubsub_name='pubsub', topic='jobs')
+for message in stream:
+    print('handled', message.data())
+    stream.respond_success(message)
+";
+    project.write("app.py", script);
+    project.write("res/none.txt", "");
+    let app = format!(
+        "appID: worker, appDirPath: ., resourcesPath: res, command: [{python:?}, app.py], scale: {{cooldownPeriod: 0}}"
+    );
+    project.write("dapr.yaml", &format!("version: 1\napps: [{{{app}}}]"));
+    let run = project.at_zero().await;
+    project.publish(&["a"]).await;
+    run.logged("handled {'name': 'a'}").await;
+    logged_times(&run, "scaling to 0", 2).await;
+    assert_eq!(course(&run), [0, 1, 0]);
+
+    project.succeed("subscriptions export -o res/exported.yaml").await;
+    assert!(project.read("res/exported.yaml").contains("declared-in: stream"));
+    assert!(project.succeed("check").await.contains("No problems found"));
+    assert!(project.ask("check --for daprd").await.1.contains("daprd would run it with no route"));
+}

@@ -150,7 +150,8 @@ fn template(plan: &mut Plan, inputs: &mut Inputs) -> Value {
         command.push(plan.image(&None, "REPLACE_WITH_APP_COMMAND", "the app's command after --"));
     }
     let ports = [flag("dapr-http-port", 3500), flag("dapr-grpc-port", 50001)].concat();
-    let args = [vec!["run".into()], ports, plan.sidecar_args(), vec!["--".into()], command].concat();
+    let args =
+        [vec!["run".into(), "--no-console".into()], ports, plan.sidecar_args(), vec!["--".into()], command].concat();
 
     let (files, mut hasher) = (plan.files(), DefaultHasher::new());
     files.hash(&mut hasher);

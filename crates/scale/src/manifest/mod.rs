@@ -115,6 +115,11 @@ impl<'a> Plan<'a> {
         if is_called && app.app_port.is_none() {
             notes.push(format!("The app is taken to listen on port {DEFAULT_APP_PORT}, which it gets as APP_PORT; --app-port names another."));
         }
+        if !is_called && app.app_port.is_none() && app.listens.is_none() && counted.is_empty() {
+            notes.push(
+                "The app has no port, so it is never called; if it subscribes in its code, give --app-port.".into(),
+            );
+        }
         let must_stay = !app.is_job && (counted.is_empty() || !uncounted.is_empty());
         Ok(Self {
             app,

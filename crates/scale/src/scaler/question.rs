@@ -1,6 +1,5 @@
 //! What a trigger asks for: the same keys in gRPC metadata and in a URL's query.
 
-use percent_encoding::percent_decode_str;
 use pillion_config::Scale;
 use pillion_core::Options;
 
@@ -41,10 +40,5 @@ impl Question {
 }
 
 pub(crate) fn query_keys(query: &str) -> Options {
-    let decoded = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
-    query
-        .split('&')
-        .filter_map(|pair| pair.split_once('='))
-        .map(|(key, value)| (decoded(key), decoded(value)))
-        .collect()
+    form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }

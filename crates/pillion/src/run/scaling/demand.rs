@@ -11,12 +11,17 @@ use tokio::time::Instant;
 
 use crate::drivers;
 use crate::run::Plan;
+use crate::run::introduce::MORE_STREAMS_WITHIN;
+
+const FIRST_STREAM_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Demand {
     app_id: String,
     files: Tracked,
     /// Those in its code. `None` until a replica has told.
     pub learnt: Option<Vec<Stated>>,
+    /// An app without a port cannot be asked, so until then it is watched for its streams.
+    streams_due: Option<Instant>,
     current: Option<Current>,
 }
 
@@ -32,12 +37,16 @@ struct Current {
 impl Demand {
     pub fn new(plan: &Plan, app: &RunApp) -> Self {
         let files = Tracked::new(plan.inputs(), Some(app.app_id.clone()), drivers::loader);
-        Self { app_id: app.app_id.clone(), files, learnt: None, current: None }
+        let streams_due = app.app_port.is_none().then(|| Instant::now() + FIRST_STREAM_WITHIN);
+        Self { app_id: app.app_id.clone(), files, learnt: None, streams_due, current: None }
     }
 
     /// A stream is remembered once seen: a replica that has just started has not opened it yet.
     pub fn learn(&mut self, activity: &Activity) {
-        if activity.subscribed && !activity.draining {
+        if activity.subscriptions.iter().any(|it| it.stated.origin == Origin::Streaming) {
+            self.streams_due = self.streams_due.min(Some(Instant::now() + MORE_STREAMS_WITHIN));
+        }
+        if activity.subscribed && !activity.draining && self.streams_due.is_none_or(|due| due <= Instant::now()) {
             let stated = activity.subscriptions.iter().map(|it| it.stated.clone());
             let streams = self.learnt.take().into_iter().flatten().filter(|it| it.origin == Origin::Streaming);
             let mut learnt: Vec<_> = stated.filter(|it| it.origin != Origin::Declarative).chain(streams).collect();
