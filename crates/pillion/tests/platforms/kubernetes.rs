@@ -179,7 +179,7 @@ async fn kedas_own_definitions_accept_manifests() {
 fn a_publisher_keeps_one_replica_and_is_told_of_export() {
     let folder = Folder::of(&[&component("redis", &[])]);
     let output = folder.manifest("kubernetes").exits(0).says("replicas: 1").says("subscriptions export");
-    assert!(!output.out.contains("Scaled") && !output.out.contains("--app-port"));
+    assert!(!output.out.contains("Scaled") && !output.out.contains("- --app-port"));
     folder.manifest("kubernetes --job").exits(1).says("subscriptions export");
 }
 

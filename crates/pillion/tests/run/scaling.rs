@@ -213,7 +213,8 @@ async fn an_app_without_a_port_is_scaled_by_its_streams_and_they_can_be_exported
     let (project, python) =
         (Project::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/tools/sdks/python/bin/python"));
     let script = "from dapr.clients import DaprClient
-stream = DaprClient().subscribe(pubsub_name='pubsub', topic='jobs')
+client = DaprClient()
+stream = client.subscribe(pubsub_name='pubsub', topic='jobs')
 for message in stream:
     print('handled', message.data())
     stream.respond_success(message)
