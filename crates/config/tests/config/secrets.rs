@@ -57,7 +57,10 @@ fn a_bad_secrets_file_is_fatal_and_not_quoted() {
     let folder = Folder::of(&[&file_store(&[])]);
     assert_reports(&folder.load().diagnostics, &[(Fatal, "cannot be read")]);
     let deep = format!("{{\"a\": {}{}}}", "[".repeat(50), "]".repeat(50));
-    for (content, cause) in [("\"hunter2\"", "not a JSON object (line 1"), (&deep, "32 levels")] {
+    let wide = format!("{{\"a\": [{}0]}}", "0,".repeat(100_000));
+    for (content, cause) in
+        [("\"hunter2\"", "not a JSON object (line 1"), (&deep, "32 levels"), (&wide, "100000 entries")]
+    {
         folder.write("secrets.json", content);
         let diagnostics = folder.load().diagnostics;
         assert_reports(&diagnostics, &[(Fatal, cause)]);
