@@ -13,16 +13,15 @@ const KEEP: &str = "remove that setting, unless this is what you want";
 pub fn advise(resources: &Resources, subscriptions: &[Arc<Subscription>]) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     for pubsub in &resources.pubsubs {
-        found.extend(on_component(resources, pubsub));
         let (broker, own) = (open(pubsub), subscriptions.iter().filter(|it| it.pubsub == pubsub.name));
+        found.extend(on_component(resources, pubsub, broker.profile()));
         found.extend(own.flat_map(|subscription| on_subscription(pubsub, broker.profile(), subscription)));
     }
     found
 }
 
-pub(crate) fn on_component(resources: &Resources, pubsub: &PubSub) -> Vec<Diagnostic> {
-    let (mut notices, broker) = (Vec::new(), open(pubsub));
-    let profile = broker.profile();
+pub(crate) fn on_component(resources: &Resources, pubsub: &PubSub, profile: &Profile) -> Vec<Diagnostic> {
+    let mut notices = Vec::new();
     if !pubsub.topic_prefix.is_empty() {
         let cause =
             format!("an option uses {{namespace}}, so {:?} comes before every topic's name", pubsub.topic_prefix);

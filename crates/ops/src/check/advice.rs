@@ -11,7 +11,7 @@ pub(super) fn on(project: &Project) -> Vec<(&str, Diagnostic)> {
     let mut found: Vec<_> = without_pubsub(project).into_iter().map(|diagnostic| ("", diagnostic)).collect();
     found.extend(against_run_file(project).into_iter().map(|diagnostic| ("", diagnostic)));
     for resources in project.readings() {
-        let own = resources.pubsubs.iter().flat_map(|pubsub| on_component(resources, pubsub));
+        let own = resources.pubsubs.iter().flat_map(|pubsub| on_component(resources, pubsub, open(pubsub).profile()));
         found.extend(own.map(|diagnostic| (&*resources.app_id, diagnostic)));
     }
     for Running { resources, pubsub, subscription } in running(project) {
