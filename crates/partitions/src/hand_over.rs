@@ -1,6 +1,7 @@
 //! Claims on running messages, so that a partition's next owner does not run them again.
 
-use std::collections::{HashMap, HashSet};
+// Ordered maps, so that a seed of the simulation always gives the same run.
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +24,9 @@ pub struct HandOver {
     owner: String,
     lease: Duration,
     /// Our claims on running messages, and when each is to be renewed.
-    held: HashMap<Place, Instant>,
+    held: BTreeMap<Place, Instant>,
     /// Claims that say "finished", by owner. They go once a stored checkpoint says the same.
-    results: HashSet<(Place, String)>,
+    results: BTreeSet<(Place, String)>,
     /// An earlier owner may still run messages of our partitions.
     waiting: bool,
 }
@@ -34,7 +35,7 @@ impl HandOver {
     /// `scope` sets one topic's claims apart in the store. The work of a replica that dies is free after `lease`.
     pub fn new(store: Arc<dyn ClaimStore>, scope: &str, lease: Duration) -> Self {
         let (prefix, owner) = (format!("{scope}/"), random_id().simple().to_string());
-        Self { store, prefix, owner, lease, held: HashMap::new(), results: HashSet::new(), waiting: false }
+        Self { store, prefix, owner, lease, held: BTreeMap::new(), results: BTreeSet::new(), waiting: false }
     }
 
     pub(crate) fn lease(&self) -> Duration {
@@ -48,7 +49,7 @@ impl HandOver {
     /// Learns what others run, or have finished, in our partitions.
     pub(crate) async fn look(&mut self, holdings: &Holdings) -> Result<(), BrokerError> {
         let claims = self.store.list(&self.prefix).await?;
-        let (mut ledger, mut foreign) = (holdings.ledger(), HashMap::new());
+        let (mut ledger, mut foreign) = (holdings.ledger(), BTreeMap::new());
         self.results.clear();
         for claim in claims.into_iter().filter(|claim| claim.finished || claim.owner != self.owner) {
             let place = claim.key.strip_prefix(&self.prefix).and_then(Place::parse);
@@ -71,8 +72,8 @@ impl HandOver {
         {
             let ledger = holdings.ledger();
             let has_moved = |place: Place| ledger.tenure(place.partition) == Tenure::Gone;
-            let busy: HashMap<Place, Instant> = ledger.busy().collect();
-            let unsaved: HashSet<Place> = ledger.unsaved.iter().map(|(_, place)| *place).collect();
+            let busy: BTreeMap<Place, Instant> = ledger.busy().collect();
+            let unsaved: BTreeSet<Place> = ledger.unsaved.iter().map(|(_, place)| *place).collect();
             let is_due = |place: Place, since: Instant| match self.held.get(&place) {
                 Some(renewal) => *renewal <= now,
                 // One that only waits for its bulk call to fill is not worth a claim yet.
@@ -90,7 +91,7 @@ impl HandOver {
         }
         let answers = join_all(errands.iter().map(|errand| self.run(errand))).await;
 
-        let (mut ledger, mut recorded, mut outcome) = (holdings.ledger(), HashSet::new(), Ok(()));
+        let (mut ledger, mut recorded, mut outcome) = (holdings.ledger(), BTreeSet::new(), Ok(()));
         for (errand, answer) in errands.into_iter().zip(answers) {
             match (errand, answer) {
                 (_, Err(error)) => outcome = Err(error),

@@ -143,7 +143,7 @@ impl Holdings {
 
     /// The running messages that another replica has been given since the last call.
     pub fn take_lost(&self) -> Vec<Receipt> {
-        self.ledger().lost.drain().map(Receipt::from).collect()
+        std::mem::take(&mut self.ledger().lost).into_iter().map(Receipt::from).collect()
     }
 
     /// Passes over offsets that hold no record. `positions` says how far the source has come, and runs

@@ -1,6 +1,6 @@
 //! All partitions of one subscription in this replica.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use pillion_core::{Delivery, Lanes};
 use tokio::time::Instant;
@@ -21,7 +21,7 @@ pub struct Ledger {
     /// Counts finished messages.
     pub tickets: u64,
     /// Running messages that another replica will repeat, until the engine is told.
-    pub lost: HashSet<Place>,
+    pub lost: BTreeSet<Place>,
 }
 
 impl Ledger {
@@ -34,7 +34,7 @@ impl Ledger {
             turn: 0,
             unsaved: Vec::new(),
             tickets: 0,
-            lost: HashSet::new(),
+            lost: BTreeSet::new(),
         }
     }
 
@@ -149,7 +149,7 @@ impl Ledger {
 
     /// `ticket` was the latest when these checkpoints were taken.
     pub fn note_stored(&mut self, checkpoints: Vec<(u32, Checkpoint)>, ticket: u64) {
-        let ids: HashSet<u32> = checkpoints.iter().map(|(id, _)| *id).collect();
+        let ids: BTreeSet<u32> = checkpoints.iter().map(|(id, _)| *id).collect();
         self.unsaved.retain(|(its_ticket, place)| *its_ticket > ticket || !ids.contains(&place.partition));
         for (id, checkpoint) in checkpoints {
             self.partitions.entry(id).and_modify(|partition| partition.stored = checkpoint);
@@ -186,8 +186,8 @@ impl Ledger {
     }
 
     /// `claims` says for each message whether its earlier owner has finished it.
-    pub fn set_foreign(&mut self, claims: &HashMap<Place, bool>) {
-        for (&id, partition) in self.partitions.iter_mut().filter(|(_, it)| it.tenure != Tenure::Gone) {
+    pub fn set_foreign(&mut self, claims: &BTreeMap<Place, bool>) {
+        for (&id, partition) in &mut self.partitions {
             let own = claims.iter().filter(|(place, _)| place.partition == id);
             partition.set_foreign(own.map(|(&place, &finished)| (place, finished)).collect());
         }

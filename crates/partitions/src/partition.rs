@@ -1,6 +1,6 @@
 //! One partition's unfinished messages in this replica.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use pillion_core::{Delivery, Lanes, Loan, Message};
@@ -74,7 +74,7 @@ pub struct Partition {
     queued: usize,
     queued_bytes: usize,
     /// What earlier owners have claimed, and whether it is finished.
-    foreign: HashMap<Place, bool>,
+    foreign: BTreeMap<Place, bool>,
 }
 
 impl Partition {
@@ -90,7 +90,7 @@ impl Partition {
             order: LaneSet::new(lanes.per_call),
             queued: 0,
             queued_bytes: 0,
-            foreign: HashMap::new(),
+            foreign: BTreeMap::new(),
         }
     }
 
@@ -133,8 +133,7 @@ impl Partition {
         }
         let lane = if self.lanes.by_key { key.map_or(LaneId::Alone(offset), LaneId::Key) } else { LaneId::Partition };
         self.entries.insert(offset, Entry { stamp: place.stamp, lane, state: State::Resting, message });
-        self.set_state(place, State::Queued);
-        self.apply_claim(place);
+        self.queue(place);
     }
 
     /// There is no record before `offset` that has not been read.
@@ -160,7 +159,9 @@ impl Partition {
             |before| matches!(self.entries[&before].state, State::Running { call: other, .. } if other == call),
         );
         // What comes before it is not known until the log has been read this far again.
-        let starts = in_turn && self.tenure == Tenure::Ours && place.offset < self.read;
+        let is_next = in_turn && place.offset < self.read;
+        // While it rested here, its partition may have been with a replica that is still at it.
+        let starts = is_next && self.tenure == Tenure::Ours && !self.foreign.contains_key(&place);
         if starts {
             self.set_state(place, State::Running { call, since })
         } else {
@@ -181,7 +182,7 @@ impl Partition {
         let will_be_read = self.tenure == Tenure::Gone || place.offset >= self.read;
         match self.state(place) {
             Some(State::Resting) if will_be_read => self.remove(place),
-            Some(State::Resting) => self.set_state(place, State::Queued),
+            Some(State::Resting) => self.queue(place),
             _ => {}
         }
     }
@@ -201,7 +202,7 @@ impl Partition {
         is_news
     }
 
-    pub fn set_foreign(&mut self, foreign: HashMap<Place, bool>) {
+    pub fn set_foreign(&mut self, foreign: BTreeMap<Place, bool>) {
         let before = std::mem::replace(&mut self.foreign, foreign);
         let touched: Vec<_> = before.into_keys().chain(self.foreign.keys().copied()).collect();
         touched.into_iter().for_each(|place| self.apply_claim(place));
@@ -234,6 +235,11 @@ impl Partition {
 
     fn entry(&self, place: Place) -> Option<&Entry> {
         self.entries.get(&place.offset).filter(|entry| entry.stamp == place.stamp)
+    }
+
+    fn queue(&mut self, place: Place) {
+        self.set_state(place, State::Queued);
+        self.apply_claim(place);
     }
 
     fn apply_claim(&mut self, place: Place) {

@@ -1,7 +1,9 @@
 //! Replicas on a simulated log and clock, whose partitions move at random while calls run and fail.
+//! A seed always gives the same run. `PILLION_SEEDS` says how many to try.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::future::{FutureExt, join_all};
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use pillion_core::{Acquired, BrokerError, Claim, ClaimStore, Lanes, Loan, Message};
+use pillion_core::{Acquired, BrokerError, Claim, ClaimStore, Lanes, Loan, Message, Receipt};
 use pillion_partitions::{Checkpoint, CheckpointStore, HandOver, Holdings, Keeper, Place, Record, Source};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -36,7 +38,7 @@ async fn latency() {
 struct Broker {
     /// Each partition's position and note.
     checkpoints: Mutex<BTreeMap<u32, (u64, String)>>,
-    claims: Mutex<HashMap<(String, String), (bool, Instant)>>,
+    claims: Mutex<BTreeMap<(String, String), (bool, Instant)>>,
     handled: Mutex<Vec<Place>>,
 }
 
@@ -95,6 +97,8 @@ struct Replica {
     holdings: Arc<Holdings>,
     keeper: Keeper<Store>,
     reading: RefCell<HashMap<u32, u64>>,
+    /// As in the engine, a message that is lent again while it is in hand stays one job.
+    in_hand: RefCell<HashSet<Receipt>>,
 }
 
 impl Source for Replica {
@@ -135,6 +139,18 @@ impl App<'_> {
 }
 
 impl Replica {
+    fn new(broker: &Arc<Broker>, lanes: Lanes) -> Self {
+        let (holdings, hand_over) = (Arc::new(Holdings::new(lanes)), HandOver::new(broker.clone(), "jobs", LEASE));
+        let keeper = Keeper::new(holdings.clone(), Store(broker.clone()), Some(hand_over));
+        Self { holdings, keeper, reading: RefCell::default(), in_hand: RefCell::default() }
+    }
+
+    async fn start_next(&self) -> Loan {
+        let loan = self.holdings.fetch(1, self, &CancellationToken::new()).await[0].loan;
+        assert!(self.holdings.call_starts(loan.receipt, loan.receipt));
+        loan
+    }
+
     /// Does what the engine does with one fetch.
     async fn work_on(&self, mut loans: Vec<Loan>, app: &App<'_>) {
         while !loans.is_empty() {
@@ -142,7 +158,13 @@ impl Replica {
             let call = Cell::new(None);
             loans.retain(|loan| {
                 let first = call.get().unwrap_or(loan.receipt);
-                self.holdings.call_starts(loan.receipt, first).then(|| call.set(Some(first))).is_some()
+                let starts = self.holdings.call_starts(loan.receipt, first);
+                if starts {
+                    call.set(Some(first));
+                } else {
+                    self.let_go([loan.receipt]);
+                }
+                starts
             });
             if loans.is_empty() {
                 return;
@@ -152,10 +174,18 @@ impl Replica {
             done.iter().for_each(|&receipt| self.holdings.call_succeeded(receipt));
             loans.iter().for_each(|&loan| self.holdings.call_failed(loan));
             self.holdings.finish(&done, 6 * LEASE).await.unwrap();
+            self.let_go(done);
             if fastrand::bool() {
+                self.let_go(loans.iter().map(|loan| loan.receipt));
                 return self.holdings.hand_back(&loans);
             }
             sleep(Duration::from_millis(fastrand::u64(..3000))).await;
+        }
+    }
+
+    fn let_go(&self, receipts: impl IntoIterator<Item = Receipt>) {
+        for receipt in receipts {
+            self.in_hand.borrow_mut().remove(&receipt);
         }
     }
 
@@ -166,20 +196,21 @@ impl Replica {
                 biased;
                 Some(()) = calls.next() => {}
                 lent = self.holdings.fetch(app.lanes.per_call, self, &never), if calls.len() < 4 => {
-                    calls.push(self.work_on(Vec::from_iter(lent.iter().map(|it| it.loan)), app));
+                    let new = lent.iter().map(|it| it.loan).filter(|it| self.in_hand.borrow_mut().insert(it.receipt));
+                    calls.push(self.work_on(new.collect(), app));
                 }
             }
         }
     }
 }
 
-async fn rebalance(broker: &Broker, replicas: &[Replica]) {
+/// `owners` has the index of each partition's next replica.
+async fn rebalance(broker: &Broker, replicas: &[Replica], owners: &[usize]) {
     join_all(replicas.iter().map(|replica| replica.keeper.revoke())).await;
-    let owners = Vec::from_iter((0..PARTITIONS).map(|_| fastrand::usize(..replicas.len())));
     let assign = async |(index, replica): (usize, &Replica)| {
         latency().await;
         let read = |id| broker.checkpoints.lock().get(&id).map(|(position, note)| Checkpoint::read(*position, note));
-        let ours = (0..PARTITIONS).filter(|&id| owners[id as usize] == index);
+        let ours = (0..).zip(owners).filter_map(|(id, &owner)| (owner == index).then_some(id));
         let stored = Vec::from_iter(ours.map(|id| (id, read(id).unwrap_or_default())));
         let start = |from: &[(u32, u64)]| {
             *replica.reading.borrow_mut() = from.iter().copied().collect();
@@ -192,24 +223,24 @@ async fn rebalance(broker: &Broker, replicas: &[Replica]) {
 
 #[tokio::test(start_paused = true)]
 async fn every_message_is_handled_once_and_in_order_however_partitions_move() {
-    for seed in 0..12 {
+    let seeds = std::env::var("PILLION_SEEDS").map_or(24, |seeds| seeds.parse().expect("PILLION_SEEDS to be a number"));
+    for seed in 0..seeds {
         println!("seed {seed}");
         fastrand::seed(seed);
         let lanes = Lanes { by_key: seed % 2 == 1, per_call: if seed % 4 < 2 { 1 } else { 3 } };
+        let longest_stay = if seed % 8 < 4 { 6000 } else { 1000 };
         let broker = Arc::new(Broker::default());
-        let replicas = [(); 3].map(|()| {
-            let (holdings, hand_over) = (Arc::new(Holdings::new(lanes)), HandOver::new(broker.clone(), "jobs", LEASE));
-            let keeper = Keeper::new(holdings.clone(), Store(broker.clone()), Some(hand_over));
-            Replica { holdings, keeper, reading: RefCell::default() }
-        });
+        let replicas = [(); 3].map(|()| Replica::new(&broker, lanes));
         let app = App { broker: &broker, lanes, running: RefCell::default() };
         let tasks = replicas.iter().flat_map(|it| [it.keeper.run().boxed_local(), it.work(&app).boxed_local()]);
         let is_done = || broker.checkpoints.lock().values().filter(|(at, _)| *at == END).count() == PARTITIONS as usize;
         let moving = async {
             // It ends without rebalances, which would hide a partition that is stuck.
             for _ in 0..40 {
-                rebalance(&broker, &replicas).await;
-                sleep(Duration::from_millis(fastrand::u64(..6000))).await;
+                let owners = Vec::from_iter((0..PARTITIONS).map(|_| fastrand::usize(..replicas.len())));
+                rebalance(&broker, &replicas, &owners).await;
+                // Short stays bring a partition back while its messages still rest.
+                sleep(Duration::from_millis(fastrand::u64(..longest_stay))).await;
             }
             while !is_done() {
                 sleep(LEASE).await;
@@ -217,11 +248,39 @@ async fn every_message_is_handled_once_and_in_order_however_partitions_move() {
             sleep(LEASE).await;
         };
         tokio::select! {
+            biased;
             ended = timeout(Duration::from_secs(7200), moving) => ended.expect("the group is stuck"),
             _ = join_all(tasks) => unreachable!(),
         }
         assert_eq!(broker.handled.lock().len(), offsets().count() * PARTITIONS as usize);
         assert!(replicas.iter().all(|replica| replica.holdings.take_lost().is_empty()));
         assert_eq!(broker.list("").await.unwrap(), [], "claims are left over");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_waits_for_the_replica_that_took_its_message_meanwhile() {
+    let broker = Arc::new(Broker::default());
+    let replicas = [(); 2].map(|()| Replica::new(&broker, Lanes { by_key: false, per_call: 1 }));
+    let [first, second] = &replicas;
+    let story = async {
+        rebalance(&broker, &replicas, &[0]).await;
+        let resting = first.start_next().await;
+        rebalance(&broker, &replicas, &[1]).await;
+        first.holdings.call_failed(resting);
+        let running = second.start_next().await;
+        assert_eq!(running.receipt, resting.receipt);
+        rebalance(&broker, &replicas, &[0]).await;
+
+        let mut next = pin!(first.start_next());
+        assert!(timeout(LEASE, &mut next).await.is_err());
+        assert!(!first.holdings.call_starts(resting.receipt, resting.receipt), "it runs in both replicas");
+        assert!(timeout(3 * LEASE, &mut next).await.is_err(), "it was lent while it ran elsewhere");
+        second.holdings.call_failed(running);
+        assert_eq!(next.await.receipt, resting.receipt);
+    };
+    tokio::select! {
+        ended = timeout(100 * LEASE, story) => ended.expect("the message is stuck"),
+        _ = join_all(replicas.iter().map(|replica| replica.keeper.run())) => unreachable!(),
     }
 }
