@@ -1,11 +1,13 @@
 //! TLS for the connections that Pillion opens: whom to trust, and how to prove who we are.
 
 mod any_certificate;
+mod assertion;
 mod options;
 
 use std::io;
 use std::sync::Arc;
 
+pub use assertion::{Algorithm, AssertionKey};
 pub use options::{read_certificates, read_identity, read_key};
 pub use rustls;
 use rustls::crypto::CryptoProvider;

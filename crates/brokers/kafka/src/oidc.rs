@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, StatusCode, Uri};
@@ -12,11 +12,9 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use pillion_core::{BrokerError, OptionReader, random_id, root_cause};
-use pillion_tls::rustls::pki_types::PrivateKeyDer;
-use pillion_tls::{Certificates, Tls, Trust, read_key};
-use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
-use serde_json::{Value, json};
+use pillion_core::{BrokerError, OptionReader, root_cause};
+use pillion_tls::{Algorithm, AssertionKey, Certificates, Tls, Trust, read_key};
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -24,6 +22,7 @@ use crate::record::escape;
 use crate::security::required;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const ASSERTION_LASTS: Duration = Duration::from_mins(1);
 const LONGEST_ANSWER: usize = 1 << 20;
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -40,7 +39,7 @@ pub struct Oidc {
 
 enum Proof {
     Secret(String),
-    Assertion { key: Box<RsaKeyPair>, key_id: Option<String>, audience: Option<String>, resource: Option<String> },
+    Assertion { key: Box<AssertionKey>, audience: Option<String>, resource: Option<String> },
 }
 
 #[derive(Clone)]
@@ -62,9 +61,9 @@ impl Oidc {
         let scopes = reader.text("oidcScopes").unwrap_or("openid").split(',').map(str::trim);
         let scope = scopes.collect::<Vec<_>>().join(" ");
         let proof = if signs {
-            let [key_id, audience, resource] =
-                ["oidcKid", "oidcAudience", "oidcResource"].map(|name| reader.text(name).map(str::to_owned));
-            Proof::Assertion { key: Box::new(read_rsa_key(reader, kind)?), key_id, audience, resource }
+            let [audience, resource] =
+                ["oidcAudience", "oidcResource"].map(|name| reader.text(name).map(str::to_owned));
+            Proof::Assertion { key: Box::new(read_rsa_key(reader, kind)?), audience, resource }
         } else {
             Proof::Secret(required(reader, "oidcClientSecret", kind).to_owned())
         };
@@ -111,8 +110,9 @@ impl Oidc {
                     answer => Ok(answer),
                 }
             }
-            Proof::Assertion { key, key_id, audience, resource } => {
-                let assertion = self.sign(key, key_id.as_deref(), audience.as_deref())?;
+            Proof::Assertion { key, audience, resource } => {
+                let reader = audience.clone().unwrap_or_else(|| self.endpoint.to_string());
+                let assertion = key.assertion(&self.client_id, &reader, ASSERTION_LASTS)?;
                 let kind = ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
                 let mut form = [form, vec![client_id, kind, ("client_assertion", &assertion)]].concat();
                 form.extend(audience.as_deref().map(|audience| ("audience", audience)));
@@ -120,24 +120,6 @@ impl Oidc {
                 self.post(&form, None).await
             }
         }
-    }
-
-    fn sign(&self, key: &RsaKeyPair, key_id: Option<&str>, audience: Option<&str>) -> Result<String, Failure> {
-        let mut header = json!({ "alg": "RS256", "typ": "JWT" });
-        if let Some(key_id) = key_id {
-            header["kid"] = key_id.into();
-        }
-        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-        let claims = json!({
-            "iss": self.client_id, "sub": self.client_id, "jti": random_id().to_string(),
-            "aud": audience.map_or_else(|| self.endpoint.to_string(), str::to_owned),
-            "iat": now, "nbf": now, "exp": now + 60,
-        });
-        let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        let mut signature = vec![0; key.public().modulus_len()];
-        key.sign(&RSA_PKCS1_SHA256, &ring::rand::SystemRandom::new(), signed.as_bytes(), &mut signature)
-            .map_err(|_| "the assertion could not be signed")?;
-        Ok(format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
     }
 
     async fn post(&self, form: &[(&str, &str)], authorization: Option<String>) -> Result<(StatusCode, Value), Failure> {
@@ -160,12 +142,13 @@ fn is_refusal(status: StatusCode) -> bool {
     matches!(status.as_u16(), 400 | 401 | 403)
 }
 
-fn read_rsa_key(reader: &mut OptionReader, kind: &str) -> Option<RsaKeyPair> {
+fn read_rsa_key(reader: &mut OptionReader, kind: &str) -> Option<AssertionKey> {
     const NAME: &str = "oidcClientAssertionKey";
     required(reader, NAME, kind);
-    let key = match read_key(reader, NAME)? {
-        PrivateKeyDer::Pkcs1(key) => RsaKeyPair::from_der(key.secret_pkcs1_der()),
-        key => RsaKeyPair::from_pkcs8(key.secret_der()),
-    };
-    key.inspect_err(|_| reader.refuse(NAME, "must be an RSA key of 2048 to 4096 bits")).ok()
+    let key_id = reader.text("oidcKid").map(|id| ("kid", id));
+    let key = AssertionKey::new(&read_key(reader, NAME)?, Algorithm::Rs256, key_id);
+    if key.is_none() {
+        reader.refuse(NAME, "must be an RSA key of 2048 to 4096 bits");
+    }
+    key
 }
