@@ -161,8 +161,7 @@ pub trait Broker: Send + Sync {
 
     /// As [`Self::provision`], but an object that differs from the options and cannot be changed in place
     /// is made anew, with its messages. `for_daprd` makes it what daprd declares with these options.
-    /// After an interruption nothing is lost, and it can be run again. Returns a line for each change,
-    /// and `for_daprd` one for each difference that remains.
+    /// After an interruption nothing is lost, and it can be run again. Returns a line for each change.
     async fn recreate(&self, group: &Group, _for_daprd: bool) -> Result<Vec<String>, BrokerError> {
         self.provision(group).await.map(|()| Vec::new())
     }
@@ -170,6 +169,11 @@ pub trait Broker: Send + Sync {
     /// What an operator should know about this group at the broker: a right that is missing, or an
     /// object that differs from the options. Each finding gives the cause and the remedy. Changes nothing.
     async fn findings(&self, _group: &Group) -> Result<Vec<String>, BrokerError> {
+        Ok(Vec::new())
+    }
+
+    /// The objects of this group that exist, and that a daprd with these options could not use. Changes nothing.
+    async fn obstacles_to_daprd(&self, _group: &Group) -> Result<Vec<String>, BrokerError> {
         Ok(Vec::new())
     }
 
@@ -183,7 +187,7 @@ pub trait Broker: Send + Sync {
 
     /// A copy of what is published to the topic from now on. It takes nothing from any subscriber, whatever the
     /// options name, and leaves nothing behind for long. Where that cannot be, the error says why.
-    /// The caller fetches, finishes and closes.
+    /// The caller fetches, finishes, closes and dissolves.
     async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
         self.consume(&Group::onlooker(topic), Queue::Live).await
     }
@@ -241,7 +245,8 @@ pub trait Broker: Send + Sync {
 /// handing back a receipt again is harmless, so a caller may repeat a call that failed.
 #[async_trait]
 pub trait Consumer: Send + Sync {
-    /// How often held messages must be renewed. `None` where they are held until the connection ends.
+    /// How often held messages must be renewed: a lease lasts at least twice as long. `None` where they are held until
+    /// the connection ends.
     fn renew_every(&self) -> Option<Duration>;
 
     /// Waits for messages and takes up to `credit` of them, oldest first, lapsed and handed-back
@@ -253,8 +258,8 @@ pub trait Consumer: Send + Sync {
     async fn fetch(&self, credit: Credit, stop: &CancellationToken) -> Result<Vec<Delivery>, BrokerError>;
 
     /// A call is about to carry this message; `call` is the first message that it carries. False means
-    /// that it must not start, as its partition has moved or it would pass an earlier one. The driver
-    /// has then taken it back.
+    /// that it must not start, as it is known to be no longer ours or it would pass an earlier one.
+    /// The driver has then taken it back.
     fn call_starts(&self, _receipt: Receipt, _call: Receipt) -> bool {
         true
     }
@@ -286,4 +291,8 @@ pub trait Consumer: Send + Sync {
 
     /// Leaves the group. Whatever is still unsettled comes back, at the latest when its lease lapses.
     async fn close(&self);
+
+    /// Follows [`Self::close`] once this process is done for good with a [per-process](Group::per_process) group.
+    /// It deletes what the broker would otherwise keep of that.
+    async fn dissolve(&self) {}
 }

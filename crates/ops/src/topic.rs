@@ -112,5 +112,6 @@ impl Tail {
 
     pub async fn close(self) {
         self.0.close().await;
+        self.0.dissolve().await;
     }
 }

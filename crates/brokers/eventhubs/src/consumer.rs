@@ -114,7 +114,8 @@ impl Consumer for HubConsumer {
     }
 
     fn call_starts(&self, receipt: Receipt, call: Receipt) -> bool {
-        self.member_for(receipt).is_none_or(|member| member.holdings.call_starts(receipt, call))
+        self.member_for(receipt)
+            .map_or_else(|| self.shelf.holds(receipt), |member| member.holdings.call_starts(receipt, call))
     }
 
     fn call_failed(&self, loan: Loan) {
@@ -170,7 +171,11 @@ impl Consumer for HubConsumer {
         let Some(member) = &self.member else { return };
         member.signals.close.cancel();
         member.signals.ended.cancelled().await;
+    }
+
+    async fn dissolve(&self) {
         if self.site.per_process
+            && self.member.is_some()
             && let Err(error) = self.erase().await
         {
             tracing::warn!("{} is this process's alone, but cannot be deleted: {error}", self.site);

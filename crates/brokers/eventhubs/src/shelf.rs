@@ -13,12 +13,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use pillion_azure::amqp::{self, Body, Value, text_of};
 use pillion_azure_blob::{Blob, Container, LEASE, Only};
-use pillion_core::{BrokerError, Delivery, Loan, Message, Queue, Receipt};
+use pillion_core::{BrokerError, Delivery, Loan, Message, Queue, Receipt, random_id};
 use tokio::time::Instant;
 
 use crate::site::Site;
 
 const FAILURES: &str = "failures";
+const HOLDER: &str = "holder";
 /// Set in every receipt of a shelf, and in none of a partition.
 const MARK: u128 = 1 << 127;
 /// The most requests at once, each of which takes a connection.
@@ -27,6 +28,7 @@ const AT_ONCE: usize = 16;
 pub struct Shelf {
     folder: Container,
     lease: Duration,
+    holder: String,
     /// Those that were free at the last look.
     free: Mutex<BTreeMap<Receipt, Hold>>,
     held: Mutex<HashMap<Receipt, Hold>>,
@@ -66,6 +68,7 @@ impl Shelf {
         Self {
             folder: site.own.folder(if queue == Queue::Dead { "dead" } else { "replay" }),
             lease: site.settings.lease,
+            holder: random_id().simple().to_string(),
             free: Mutex::default(),
             held: Mutex::default(),
             writing: tokio::sync::Mutex::default(),
@@ -167,7 +170,14 @@ impl Shelf {
             |loan: &Loan| self.held.lock().get(&loan.receipt).filter(|it| chosen(it, loan)).map(|it| it.etag.clone());
         let due = Vec::from_iter(loans.iter().filter_map(|loan| Some((*loan, etag(loan)?))));
         let rewrite = |(loan, etag): (Loan, String)| async move {
-            let written = self.write(loan, &etag, lease).await?;
+            let mut written = self.write(loan, &etag, lease).await?;
+            // An earlier write of ours may have been applied although its answer was lost.
+            if written.is_none()
+                && let Some((blob, _)) = self.folder.get(&name_of(loan.receipt)).await?
+                && blob.text(HOLDER) == self.holder
+            {
+                written = self.write(loan, &blob.etag, lease).await?;
+            }
             let (was_held, receipt) = (self.held.lock().remove(&loan.receipt).is_some(), loan.receipt);
             match written {
                 Some(hold) if lease.is_zero() => drop(self.free.lock().insert(receipt, hold)),
@@ -182,7 +192,8 @@ impl Shelf {
 
     async fn write(&self, loan: Loan, etag: &str, lease: Duration) -> Result<Option<Hold>, BrokerError> {
         let (since, lease, failures) = (Instant::now(), lease.as_millis().to_string(), loan.failures.to_string());
-        let (name, metadata) = (name_of(loan.receipt), [(LEASE, &*lease), (FAILURES, &failures)]);
+        let (name, metadata) =
+            (name_of(loan.receipt), [(LEASE, &*lease), (FAILURES, &failures), (HOLDER, &self.holder)]);
         let etag = self.folder.mark(&name, &metadata, Only::IfUnchanged(etag)).await?;
         Ok(etag.map(|etag| Hold { etag, failures: loan.failures, since }))
     }

@@ -163,10 +163,6 @@ impl Broker for GcpBroker {
         self.join(group, queue, if cleans_up { Removes::DeadQueue } else { Removes::Nothing }).await
     }
 
-    async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
-        self.join(group, queue, Removes::Nothing).await
-    }
-
     async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
         let refuse = |why: &str| BrokerError::rejected(format!("{topic:?} cannot be watched: {why}"));
         if !self.settings.manages_entities {

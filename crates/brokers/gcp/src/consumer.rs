@@ -24,11 +24,11 @@ pub struct GcpConsumer {
     pub removes: Removes,
 }
 
-/// What goes with a consumer.
+/// What goes when a consumer's group is dissolved.
 #[derive(Clone, Copy)]
 pub enum Removes {
     Nothing,
-    /// A per-process subscription itself is left to expire, as a reload may have started its next consumer.
+    /// A per-process subscription itself is left to expire.
     DeadQueue,
     Subscription,
 }
@@ -41,6 +41,11 @@ impl Consumer for GcpConsumer {
 
     async fn fetch(&self, credit: Credit, stop: &CancellationToken) -> Result<Vec<Delivery>, BrokerError> {
         self.intake.fetch(credit.messages, stop).await
+    }
+
+    fn call_failed(&self, loan: Loan) {
+        self.intake.stock.lock().failed(loan.receipt);
+        self.intake.stock_changed();
     }
 
     async fn renew(&self, loans: &[Loan]) -> Result<Vec<Receipt>, BrokerError> {
@@ -73,6 +78,9 @@ impl Consumer for GcpConsumer {
 
     async fn close(&self) {
         self.intake.close().await;
+    }
+
+    async fn dissolve(&self) {
         let removing = async {
             match self.removes {
                 Removes::Nothing => Ok(()),

@@ -1,6 +1,6 @@
 //! The messages that a consumer has leased, from their arrival to their end. It does no I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ use crate::wire;
 const MOST_NOTES: usize = 10_000;
 /// The most messages that may wait behind others of their key before no more are taken.
 const MOST_QUEUED: usize = 1000;
+/// So many more may wait behind messages that have failed, so that a few bad ones do not stop every key.
+const MOST_BEHIND_FAILURES: usize = 20_000;
 
 /// What settles one delivery.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +57,8 @@ pub struct Stock {
     /// Each ordering key's messages. Only the first is ever ready or lent.
     lanes: HashMap<String, VecDeque<Receipt>>,
     queued: usize,
+    /// The first messages of lanes, if they have failed.
+    failing: HashSet<Receipt>,
     notes: HashMap<Receipt, Note>,
     bytes: usize,
     /// The size of recent messages, leaning to the largest.
@@ -69,7 +73,14 @@ impl Stock {
     /// How many more messages may be taken. Until one has been seen, each counts as a megabyte.
     pub fn room(&self, most_bytes: usize) -> usize {
         let by_size = most_bytes.saturating_sub(self.bytes).div_ceil(self.usual_size.unwrap_or(1_000_000));
-        by_size.min(MOST_QUEUED.saturating_sub(self.queued))
+        let behind = self.failing.iter().map(|receipt| self.lanes[&self.held[receipt].key].len() - 1);
+        by_size.min((MOST_QUEUED + behind.sum::<usize>().min(MOST_BEHIND_FAILURES)).saturating_sub(self.queued))
+    }
+
+    pub fn failed(&mut self, receipt: Receipt) {
+        if self.held.get(&receipt).is_some_and(|held| !held.key.is_empty()) {
+            self.failing.insert(receipt);
+        }
     }
 
     /// Returns the ticket of a message that is finished already, and only needs acknowledging.
@@ -245,6 +256,9 @@ impl Stock {
     }
 
     fn remove(&mut self, receipt: Receipt) -> Option<Held> {
+        if !self.failing.is_empty() {
+            self.failing.remove(&receipt);
+        }
         self.held.remove(&receipt).inspect(|held| self.bytes -= held.size)
     }
 
@@ -311,6 +325,19 @@ mod tests {
         stock.finished(receipt, now + LEASE);
         assert_eq!(add(&mut stock, &["a1"], now + LEASE).len(), 1);
         lend(&mut stock, []);
+    }
+
+    #[test]
+    fn what_waits_behind_a_failure_leaves_room_for_other_keys() {
+        let (mut stock, now) = (Stock::new(true), Instant::now());
+        let ids = Vec::from_iter((0..=MOST_QUEUED).map(|number| format!("a{number}")));
+        add(&mut stock, &Vec::from_iter(ids.iter().map(String::as_str)), now);
+        let [first] = lend(&mut stock, ["a0"]);
+        assert_eq!(stock.room(usize::MAX), 0);
+        stock.failed(first.receipt);
+        assert_eq!(stock.room(usize::MAX), MOST_QUEUED);
+        stock.finished(first.receipt, now);
+        assert_eq!(stock.room(usize::MAX), 1);
     }
 
     #[test]

@@ -106,6 +106,9 @@ impl Consumer for KafkaConsumer {
 
     async fn close(&self) {
         self.leave().await;
+    }
+
+    async fn dissolve(&self) {
         let DeadLetters { names, inspector, .. } = &*self.dead;
         if names.per_process
             && let Ok(Some(_)) = inspector.shape(&names.dead).await

@@ -141,12 +141,6 @@ impl Broker for ServiceBus {
         Ok(Arc::new(consumer))
     }
 
-    /// A per-process subscription belongs to its sidecar, so a visitor's leaving must not delete it.
-    async fn visit(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {
-        let layout = Layout::of(self.kind, group)?;
-        Ok(Arc::new(self.join(&layout, queue).await?))
-    }
-
     async fn tail(&self, topic: &str) -> Result<Arc<dyn Consumer>, BrokerError> {
         let refuse = |why: &str| Err(BrokerError::rejected(format!("{topic:?} cannot be watched: {why}")));
         check_name(self.kind, topic)?;

@@ -37,7 +37,7 @@ pub struct ServiceBusConsumer {
     feeders: Mutex<JoinSet<()>>,
     /// These end when dropped.
     others: Mutex<JoinSet<()>>,
-    /// A per-process subscription, which goes when its consumer does.
+    /// A per-process subscription, which goes when it is dissolved.
     pub to_delete: Option<(Arc<Admin>, Layout)>,
 }
 
@@ -260,13 +260,16 @@ impl Consumer for ServiceBusConsumer {
         let closing = async {
             while feeders.join_next().await.is_some() {}
             join_all(held.values().map(|lock| lock.settle(&Ending::Release))).await;
-            if let Some((admin, layout)) = &self.to_delete
-                && let Err(error) = admin.delete(layout.kind(), &layout.path).await
-            {
-                tracing::warn!("{error}; Azure deletes it once it has been idle");
-            }
         };
         timeout(CLOSING_PATIENCE, closing).await.ok();
         self.others.lock().abort_all();
+    }
+
+    async fn dissolve(&self) {
+        if let Some((admin, layout)) = &self.to_delete
+            && let Ok(Err(error)) = timeout(CLOSING_PATIENCE, admin.delete(layout.kind(), &layout.path)).await
+        {
+            tracing::warn!("{error}; Azure deletes it once it has been idle");
+        }
     }
 }

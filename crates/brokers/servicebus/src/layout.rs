@@ -39,6 +39,8 @@ pub struct Layout {
 #[derive(Clone, Copy)]
 pub struct Sessions {
     pub most: usize,
+    /// So many more may be held while a message of theirs is retried. A limit that the user wrote allows none.
+    pub most_resting: usize,
     /// How long a session that gives or needs nothing is kept. `None` is for ever.
     pub idle: Option<Duration>,
     pub per_call: usize,
@@ -99,6 +101,7 @@ impl Sessions {
         let above_zero = |text: &str| text.parse().ok().filter(|count| *count > 0);
         Ok(Self {
             most: key(group, most).map_or(Some(8), above_zero).ok_or_else(|| refuse(most, "a whole number above 0"))?,
+            most_resting: if key(group, most).is_some() { 0 } else { 100 },
             idle: key(group, idle)
                 .map_or(Some(Some(Duration::from_secs(1))), parse_seconds)
                 .ok_or_else(|| refuse(idle, "a number of seconds"))?,

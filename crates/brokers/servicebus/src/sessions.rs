@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use pillion_azure::amqp::{Arrival, Fault, Value, number_of, text_of};
 use pillion_core::Receipt;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -28,15 +28,18 @@ pub async fn accept(feeder: Feeder, sessions: Sessions, renewal: Option<Duration
     source.filter.insert(FILTER.into(), Value::Null);
     source.properties.insert("com.microsoft:timeout".into(), Value::Uint(ACCEPT_WAIT.as_millis() as u32));
     source.wait = ACCEPT_WAIT;
+    let [working, resting] =
+        [sessions.most, sessions.most_resting].map(|most| Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))));
     let mut held = JoinSet::new();
     loop {
+        let place = working.clone().acquire_owned().await.expect("it is never closed");
         while held.try_join_next().is_some() {}
-        if held.len() >= sessions.most {
-            held.join_next().await;
-        }
         feeder.tray.orders_when(|orders| orders.room > 0).await;
         match feeder.attach(source.clone()).await {
-            Ok(origin) => drop(held.spawn(Session { origin, tray: feeder.tray.clone(), sessions }.run(renewal))),
+            Ok(origin) => {
+                let session = Session { origin, tray: feeder.tray.clone(), sessions, resting: resting.clone() };
+                held.spawn(session.run(place, renewal));
+            }
             Err(fault) if fault.is(Fault::TIMEOUT) => {}
             Err(fault) => feeder.tray.fail(fault.error),
         }
@@ -47,12 +50,13 @@ struct Session {
     origin: Origin,
     tray: Arc<Tray>,
     sessions: Sessions,
+    resting: Arc<Semaphore>,
 }
 
 impl Session {
-    async fn run(self, renewal: Option<Duration>) {
+    async fn run(self, place: OwnedSemaphorePermit, renewal: Option<Duration>) {
         tokio::select! {
-            () = self.deliver() => {}
+            () = self.deliver(place) => {}
             () = self.renew(renewal) => {}
             _ = self.origin.link.closed() => {}
         }
@@ -60,7 +64,7 @@ impl Session {
         self.origin.link.close();
     }
 
-    async fn deliver(&self) {
+    async fn deliver(&self, place: OwnedSemaphorePermit) {
         loop {
             let idle = async { if let Some(idle) = self.sessions.idle { sleep(idle).await } else { pending().await } };
             let next = tokio::select! { biased; next = self.next() => next, () = idle => None };
@@ -68,8 +72,19 @@ impl Session {
             arrivals.extend(self.origin.link.drain().await);
             let lane = Arc::new(Lane::default());
             self.tray.put(round, self.origin.take(arrivals, Some(&lane)));
-            if !lane.all_ended().await {
-                return;
+            let failed = async {
+                lane.has_failed().await;
+                self.resting.acquire().await
+            };
+            tokio::select! {
+                biased;
+                all_settled = lane.all_ended() => if !all_settled { return },
+                // Its place goes to another, or a few bad messages would stop every session.
+                _resting = failed => {
+                    drop(place);
+                    lane.all_ended().await;
+                    return;
+                }
             }
         }
     }
@@ -127,6 +142,8 @@ pub struct Lane(watch::Sender<Vec<(Receipt, Stage)>>);
 enum Stage {
     Waiting,
     InCall(Receipt),
+    /// Between two calls.
+    Resting,
     Ended,
     /// Let go unsettled, so none after it may start.
     Left,
@@ -146,7 +163,7 @@ impl Lane {
     }
 
     pub fn pause(&self, receipt: Receipt) {
-        self.set(receipt, Stage::Waiting);
+        self.set(receipt, Stage::Resting);
     }
 
     pub fn end(&self, receipt: Receipt) {
@@ -162,6 +179,10 @@ impl Lane {
             let member = members.iter_mut().find(|member| member.0 == receipt && member.1 != Stage::Ended);
             member.into_iter().for_each(|member| member.1 = stage);
         });
+    }
+
+    async fn has_failed(&self) {
+        drop(self.0.subscribe().wait_for(|members| members.iter().any(|(_, stage)| *stage == Stage::Resting)).await);
     }
 
     /// Waits until none is out, and says whether all were settled.

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use pillion_core::{Broker, Descriptor, Group, Metadata, OptionDoc, Options, Support, parse_flag};
+use pillion_core::{Broker, Descriptor, Group, Metadata, OptionDoc, Options, Profile, Support, parse_flag};
 
 use super::options::{Written, check_options, find, unfilled};
 use super::{ClaimStore, Component, Surroundings, TopicScopes};
@@ -51,6 +52,11 @@ impl PubSub {
             per_process: self.per_process,
             metadata: metadata.clone(),
         }
+    }
+
+    /// The lower of those that the user wrote: in a Resiliency policy, and in the component's own options.
+    pub fn call_deadline(&self, profile: &Profile) -> Option<Duration> {
+        [self.inbound.timeout, profile.call_deadline].into_iter().flatten().min()
     }
 }
 

@@ -25,7 +25,7 @@ use crate::meter::Meter;
 use crate::metrics::Metrics;
 use crate::publish::Publisher;
 use crate::slots::Limit;
-use crate::subscription::{Plan, Running};
+use crate::subscription::{Plan, Running, Tenancies};
 use crate::tally::Tally;
 
 /// How long a change waits for its subscriptions to be live, so that a broker which is down holds up nothing else.
@@ -64,6 +64,7 @@ pub(crate) struct Shared {
     pub has_written_limit: bool,
     pub board: Board,
     pub problems: Arc<Problems>,
+    pub tenancies: Tenancies,
     /// Fires when a drain begins.
     pub stopping: CancellationToken,
     tracer: RwLock<Arc<Tracer>>,
@@ -123,6 +124,7 @@ impl Engine {
             has_written_limit: max_calls.is_some(),
             board: Board::default(),
             problems: Arc::default(),
+            tenancies: Tenancies::default(),
             stopping: CancellationToken::new(),
             tracer: RwLock::new(Arc::new(tracer)),
             start: Default::default(),

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pillion_core::{BrokerError, Consumer, Loan, Receipt};
@@ -22,13 +23,30 @@ pub struct Leases {
 
 #[derive(Default)]
 struct State {
-    /// Failed attempts by receipt. A finished message stays until the broker confirms that.
-    held: HashMap<Receipt, u32>,
+    /// A finished message stays until the broker confirms that.
+    held: HashMap<Receipt, Lease>,
     /// Held messages that the broker has given to someone else.
     lost: HashSet<Receipt>,
     to_finish: Vec<Receipt>,
     to_hand_back: Vec<Loan>,
     handing_back: bool,
+    /// How often leases are renewed, if they are.
+    period: Option<Duration>,
+}
+
+struct Lease {
+    failures: u32,
+    /// When the broker last gave or renewed it.
+    confirmed: Instant,
+}
+
+/// Whether a message in hand may start.
+#[derive(PartialEq)]
+pub enum Standing {
+    Ours,
+    /// A renewal was missed, as in an outage or a freeze, so another replica may have it without our knowing.
+    InDoubt,
+    Lost,
 }
 
 impl Leases {
@@ -37,32 +55,38 @@ impl Leases {
     }
 
     /// False if the message is in hand already: its lease lapsed and it came back to us.
-    pub fn hold(&self, loan: Loan) -> bool {
+    pub fn hold(&self, loan: Loan, now: Instant) -> bool {
         let mut state = self.state.lock();
         state.to_hand_back.retain(|returned| returned.receipt != loan.receipt);
-        if state.held.contains_key(&loan.receipt) {
+        if let Some(lease) = state.held.get_mut(&loan.receipt) {
+            lease.confirmed = now;
             state.lost.remove(&loan.receipt);
             return false;
         }
         if state.held.is_empty() {
             self.work.notify_one();
         }
-        state.held.insert(loan.receipt, loan.failures);
+        state.held.insert(loan.receipt, Lease { failures: loan.failures, confirmed: now });
         true
     }
 
     pub fn note_failure(&self, loan: Loan) {
-        self.state.lock().held.insert(loan.receipt, loan.failures);
+        self.state.lock().held.entry(loan.receipt).and_modify(|lease| lease.failures = loan.failures);
     }
 
-    /// Lets go of the message if it is now someone else's, and says whether it is.
-    pub fn forget_if_lost(&self, receipt: Receipt) -> bool {
+    /// Lets go of the message if it is now someone else's.
+    pub fn standing(&self, receipt: Receipt, now: Instant) -> Standing {
         let mut state = self.state.lock();
-        let lost = state.lost.contains(&receipt);
-        if lost {
+        if state.lost.contains(&receipt) {
             state.forget(receipt);
+            return Standing::Lost;
         }
-        lost
+        let is_stale = |(lease, period): (&Lease, Duration)| now > lease.confirmed + 2 * period;
+        if state.held.get(&receipt).zip(state.period).is_some_and(is_stale) {
+            Standing::InDoubt
+        } else {
+            Standing::Ours
+        }
     }
 
     pub fn forget(&self, receipt: Receipt) {
@@ -112,21 +136,30 @@ impl Leases {
                 renewal = renewal.filter(|_| renewed.is_err());
                 result = result.and(renewed);
             }
+            renewal = renewal.or_else(|| self.next_renewal());
             if let Err(error) = result {
                 failures += 1;
                 tracing::error!("{plan} cannot settle or renew its messages, and keeps trying: {error}");
-                sleep(Backoff::RECONNECT.after(failures)).await;
+                // A settlement that keeps failing must not cost the other messages their leases.
+                let (now, pause) = (Instant::now(), Backoff::RECONNECT.after(failures));
+                sleep(renewal.filter(|due| *due > now).map_or(pause, |due| pause.min(due - now))).await;
                 continue;
             }
             failures = 0;
-            if renewal.is_none() && !self.state.lock().held.is_empty() {
-                renewal = self.consumer.renew_every().map(|period| Instant::now() + period);
-            }
             match renewal {
                 Some(due) => drop(timeout_at(due, self.work.notified()).await),
                 None => self.work.notified().await,
             }
         }
+    }
+
+    fn next_renewal(&self) -> Option<Instant> {
+        if self.state.lock().held.is_empty() {
+            return None;
+        }
+        let period = self.consumer.renew_every();
+        self.state.lock().period = period;
+        Some(Instant::now() + period?)
     }
 
     async fn settle(&self) -> Result<(), BrokerError> {
@@ -154,13 +187,17 @@ impl Leases {
         let loans: Vec<Loan> = {
             let state = self.state.lock();
             let ours = state.held.iter().filter(|(receipt, _)| !state.lost.contains(receipt));
-            ours.map(|(&receipt, &failures)| Loan { receipt, failures }).collect()
+            ours.map(|(&receipt, lease)| Loan { receipt, failures: lease.failures }).collect()
         };
         if loans.is_empty() {
             return Ok(());
         }
+        let sent = Instant::now();
         let mut lost = self.consumer.renew(&loans).await?;
         let mut state = self.state.lock();
+        for loan in loans {
+            state.held.entry(loan.receipt).and_modify(|lease| lease.confirmed = lease.confirmed.max(sent));
+        }
         lost.retain(|receipt| state.held.contains_key(receipt));
         if !lost.is_empty() {
             plan.shared.metrics.lost_leases.with(plan.labels(), |counter| counter.inc_by(lost.len() as u64));

@@ -16,6 +16,7 @@ mod plan;
 mod pump;
 mod ration;
 mod recent;
+mod tenancy;
 mod verdict;
 mod widening;
 
@@ -31,6 +32,8 @@ use uuid::Uuid;
 use self::leases::Leases;
 pub use self::plan::Plan;
 use self::pump::Pump;
+pub use self::tenancy::Tenancies;
+use self::tenancy::Tenancy;
 use crate::Trouble;
 use crate::backoff::Backoff;
 use crate::component::Component;
@@ -90,13 +93,19 @@ async fn run(mut plans: watch::Receiver<Arc<Plan>>, live: watch::Sender<bool>) {
     live.send_replace(true);
     let plan = plans.borrow().clone();
     plan.shared.problems.clear(Trouble::Consuming, &plan.labels());
-    let leases = Leases::new(consumer.clone());
+    let (leases, tenancy) = (Leases::new(consumer.clone()), plan.group.per_process.then(|| Tenancy::begin(&plan)));
     tokio::select! {
         biased;
         () = Pump::new(&*consumer, &leases, plans).run() => {}
         () = leases.keep(&plan) => {}
     }
     consumer.close().await;
+    drop((plan, live));
+    if let Some(tenancy) = tenancy
+        && tenancy.end().await
+    {
+        consumer.dissolve().await;
+    }
 }
 
 /// Tries until the broker lets us in, or the subscription is no longer wanted.

@@ -116,7 +116,7 @@ impl Plan {
             per_call,
             attempts,
             backoff: retry.map_or_else(written_backoff, |retry| retry.pause.into()),
-            deadline: [spec.inbound.timeout, profile.call_deadline].into_iter().flatten().min(),
+            deadline: spec.call_deadline(profile),
             expected_duration: settings.expected_duration.unwrap_or(DEFAULT_EXPECTED_DURATION),
             once,
             rate: settings.call_interval.map(|interval| Rate { interval, ledger }),

@@ -17,7 +17,10 @@ pub struct Faults {
     pub publish_hangs: bool,
     pub publishes: u32,
     pub park_fails: bool,
+    pub finish_fails: bool,
+    pub renew_fails: bool,
     pub leases_lost: bool,
+    pub dissolved: u32,
     /// So many acknowledgements go missing, and their messages come again.
     pub finishes_missed: u32,
     /// The longest that a message in hand has gone without a renewal.
@@ -116,12 +119,18 @@ impl Consumer for Flaky<Arc<dyn Consumer>> {
 
     async fn renew(&self, loans: &[Loan]) -> Result<Vec<Receipt>, BrokerError> {
         let mut faults = self.faults.lock();
+        if faults.renew_fails {
+            return Err(BrokerError::unavailable("no route"));
+        }
         let since = faults.renewed.replace(Instant::now()).expect("a fetch comes first");
         faults.longest_unrenewed = faults.longest_unrenewed.max(since.elapsed());
         Ok(loans.iter().map(|loan| loan.receipt).filter(|_| faults.leases_lost).collect())
     }
 
     async fn finish(&self, receipts: &[Receipt]) -> Result<(), BrokerError> {
+        if self.faults.lock().finish_fails {
+            return Err(BrokerError::denied("no right to delete"));
+        }
         let missed = self.faults.lock().finishes_missed.checked_sub(1);
         let Some(left) = missed else { return self.inner.finish(receipts).await };
         self.faults.lock().finishes_missed = left;
@@ -141,5 +150,9 @@ impl Consumer for Flaky<Arc<dyn Consumer>> {
 
     async fn close(&self) {
         self.inner.close().await;
+    }
+
+    async fn dissolve(&self) {
+        self.faults.lock().dissolved += 1;
     }
 }

@@ -38,6 +38,49 @@ async fn a_lost_lease_cancels_no_call() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_waits_while_its_lease_cannot_be_renewed() {
+    for was_taken in [false, true] {
+        let rig = Rig::under("retries: {it: {policy: constant, duration: 30s}}", spec("jobs", &[])).await;
+        rig.publish("jobs", [1]).await;
+        rig.call().await.fail(500, None);
+        rig.faults.lock().renew_fails = true;
+        assert!(rig.call_within(HOUR).await.is_none(), "another replica may have it by now");
+        rig.faults.lock().leases_lost = was_taken;
+        rig.faults.lock().renew_fails = false;
+        assert_eq!(rig.call_within(20 * SECOND).await.is_none(), was_taken);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_settlement_that_keeps_failing_costs_no_other_message_its_lease() {
+    let rig = Rig::with(spec("jobs", &[])).await;
+    rig.publish("jobs", 0..2).await;
+    let (quick, _long) = (rig.call().await, rig.call().await);
+    rig.faults.lock().finish_fails = true;
+    quick.succeed();
+    sleep(HOUR).await;
+    let faults = rig.faults.lock();
+    assert!(faults.longest_unrenewed.max(faults.renewed.unwrap().elapsed()) < LEASE / 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_per_process_group_outlasts_its_consumers_and_goes_with_the_sidecar() {
+    for ends_subscribed in [true, false] {
+        let setup = Setup { options: "{name: consumerID, value: '{uuid}'}", ..Setup::default() };
+        let rig = setup.start([spec("jobs", &[])]).await;
+        let (changed, last) = (spec("jobs", &[("own", "key")]), ends_subscribed.then(|| spec("jobs", &[])));
+        for subscription in [Some(changed), None, Some(spec("jobs", &[])), last] {
+            sleep(SECOND).await;
+            rig.declare(subscription).await;
+        }
+        sleep(HOUR).await;
+        assert_eq!(rig.faults.lock().dissolved, 0);
+        rig.engine.drain().await;
+        assert_eq!(std::mem::take(&mut rig.faults.lock().dissolved), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_a_written_timeout_ends_a_call() {
     let rig = Rig::under("timeouts: {it: 30s}", spec("jobs", &[("expectedDuration", "1s")])).await;
     rig.publish("jobs", [1]).await;

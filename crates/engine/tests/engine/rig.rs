@@ -106,6 +106,8 @@ pub fn spec(topic: &str, settings: &[(&str, &str)]) -> SubscriptionSpec {
 pub struct Setup<'a> {
     /// The `policies` of a Resiliency resource. Those named `it` apply in both directions.
     pub policies: &'a str,
+    /// The component's, as the items of a YAML list.
+    pub options: &'a str,
     pub app_limit: Option<usize>,
     pub tally: Option<Arc<pillion_engine::Tally>>,
 }
@@ -118,9 +120,9 @@ impl Setup<'_> {
             .filter(|(list, _)| self.policies.contains(list))
             .map(|(_, key)| format!("{key}: it, "))
             .collect();
-        let (folder, policies) = (tempfile::tempdir().unwrap(), self.policies);
+        let (folder, Setup { policies, options, .. }) = (tempfile::tempdir().unwrap(), &self);
         let yaml = format!(
-            "{{apiVersion: dapr.io/v1alpha1, kind: Component, metadata: {{name: bus}}, spec: {{type: pubsub.flaky, version: v1}}}}\n---\n\
+            "{{apiVersion: dapr.io/v1alpha1, kind: Component, metadata: {{name: bus}}, spec: {{type: pubsub.flaky, version: v1, metadata: [{options}]}}}}\n---\n\
              {{apiVersion: dapr.io/v1alpha1, kind: Resiliency, metadata: {{name: rules}}, spec: {{policies: {{{policies}}}, \
              targets: {{components: {{bus: {{inbound: {{{used}}}, outbound: {{{used}}}}}}}}}}}}}"
         );

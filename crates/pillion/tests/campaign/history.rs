@@ -114,14 +114,13 @@ impl History {
             || !self.keyed && self.struck(Blow::Broker, undoable)
     }
 
-    /// Without a key, a publish that the broker took twice makes two messages, a broker that crashed may have
-    /// forgotten what was finished, and a sidecar that thaws cannot know what has been handled meanwhile.
+    /// Without a key, a publish that the broker took twice makes two messages, and a broker that crashed may have
+    /// forgotten what was finished.
     fn is_excused(&self, repeat: &Call) -> bool {
         let publishing = self.published.get(&repeat.job).cloned().unwrap_or(0.0..f64::MAX);
         !self.keyed
             && (self.struck(Blow::Broker, publishing)
-                || self.struck(Blow::Broker, repeat.start - AFTERMATH..repeat.start)
-                || self.struck(Blow::SidecarFrozen(repeat.replica), repeat.start - UNACKNOWLEDGED..repeat.start))
+                || self.struck(Blow::Broker, repeat.start - AFTERMATH..repeat.start))
     }
 
     fn struck(&self, wanted: Blow, during: Range<f64>) -> bool {

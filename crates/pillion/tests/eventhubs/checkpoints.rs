@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use pillion_core::{Loan, Message, Queue};
 use pillion_testkit::azure::{Azurite, EventHubs};
-use pillion_testkit::conformance::QUIET;
+use pillion_testkit::conformance::{Member, QUIET};
 use pillion_testkit::{Call, Sidecar, Signal, eventually};
 use serde_json::json;
 
@@ -115,4 +116,19 @@ async fn mixed_fleet_each_side_resumes_at_the_others_checkpoint() {
         scene.checkpoint_reaches(&(numbers.end - 1).to_string()).await;
         replica.stop().await;
     }
+}
+
+#[tokio::test]
+async fn a_replayed_message_outlasts_a_lost_answer_and_does_not_start_once_it_is_anothers() {
+    let scene = Scene::new(1, &[]).await;
+    scene.client.replay(&scene.group, &Message::new("job")).await.unwrap();
+    let member = Member::join(&*scene.client, &scene.group, Queue::Live).await;
+    let [Loan { receipt, .. }] = member.expect(["job"]).await;
+    // A new count of failures makes a renewal due.
+    scene.lease_replayed(receipt, None).await;
+    assert_eq!(member.renew(&[Loan { receipt, failures: 1 }]).await.unwrap(), []);
+    assert!(member.call_starts(receipt, receipt));
+    scene.lease_replayed(receipt, Some("another")).await;
+    assert_eq!(member.renew(&[Loan { receipt, failures: 2 }]).await.unwrap(), [receipt]);
+    assert!(!member.call_starts(receipt, receipt));
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use http::Request;
-use pillion_core::{Broker, Group, Message, Queue};
+use pillion_core::{Broker, Group, Message, Queue, Receipt};
 use pillion_eventhubs::DESCRIPTOR;
 use pillion_testkit::azure::{Azurite, EventHubs, StandIn};
 use pillion_testkit::conformance::group;
@@ -108,9 +108,23 @@ impl Scene {
         assert_eq!(self.ask(request).await.status, 201);
     }
 
+    /// Writes a lease on a replayed message, for this holder or else its present one.
+    pub async fn lease_replayed(&self, receipt: Receipt, holder: Option<&str>) {
+        let url = self.url_below("pillion/v1/", &format!("replay/{:032x}", receipt.0));
+        let present = self.ask(Request::get(&url)).await.headers;
+        let request = Request::put(format!("{url}&comp=metadata")).header("content-length", 0);
+        let request = request.header(format!("x-ms-meta-{}", pillion_azure_blob::LEASE), 60_000);
+        let holder = holder.unwrap_or(present["x-ms-meta-holder"].to_str().unwrap());
+        assert_eq!(self.ask(request.header("x-ms-meta-holder", holder)).await.status, 200);
+    }
+
     fn url(&self, blob: &str) -> String {
+        self.url_below("", blob)
+    }
+
+    fn url_below(&self, prefix: &str, blob: &str) -> String {
         let (container, host) = (&self.backend().container, self.stand_in().address());
-        format!("/test/{container}/{host}/{HUB}/{GROUP}/{blob}?{}", Azurite::SIGNATURE)
+        format!("/test/{container}/{prefix}{host}/{HUB}/{GROUP}/{blob}?{}", Azurite::SIGNATURE)
     }
 
     async fn ask(&self, request: http::request::Builder) -> Reply {

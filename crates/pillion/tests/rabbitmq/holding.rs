@@ -16,6 +16,7 @@ on_both_versions!(
     long_jobs_outlast_the_timeout_beside_quick_ones,
     a_shielded_message_can_still_go_back,
     a_lost_connection_repeats_no_job_on_its_replica,
+    what_went_back_with_its_connection_does_not_start,
     a_frozen_replicas_job_is_recovered,
     a_quorum_queue_never_reaches_its_delivery_limit,
     a_single_active_consumer_keeps_its_turn,
@@ -106,6 +107,18 @@ async fn a_lost_connection_repeats_no_job_on_its_replica(site: Site) {
         sidecar.exited().await;
         site.backlog_becomes(Queue::Live, 0, 0).await;
     }
+}
+
+async fn what_went_back_with_its_connection_does_not_start(site: Site) {
+    let member = site.join(&[]).await;
+    publish_each(&*site.open(), &site.topic, ["job"]).await;
+    let [resting] = member.expect(["job"]).await;
+    assert!(member.call_starts(resting.receipt, resting.receipt));
+    member.call_failed(resting);
+    site.rabbit().proxy().drop_connections();
+    let other = site.join(&[]).await;
+    other.expect(["job"]).await;
+    assert!(!member.call_starts(resting.receipt, resting.receipt));
 }
 
 async fn a_frozen_replicas_job_is_recovered(site: Site) {

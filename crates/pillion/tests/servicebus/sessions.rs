@@ -74,6 +74,30 @@ async fn a_failing_or_slow_message_holds_its_own_session_alone() {
 }
 
 #[tokio::test]
+async fn failing_sessions_make_way_for_others_unless_their_number_is_written() {
+    for written in [None, Some("8")] {
+        let (bus, mut jobs) = (Bus::start(&TOPICS).await, in_sessions());
+        written.inspect(|most| jobs["metadata"]["maxConcurrentSessions"] = (*most).into());
+        let app = TestApp::start([jobs]).await;
+        let sidecar = bus.worker(&app).await;
+        let mut failing = Vec::new();
+        for session in 0..8 {
+            publish(&sidecar, &format!("metadata.SessionId=s{session}"), "bad").await;
+            failing.push(app.next_call().await);
+        }
+        publish(&sidecar, "metadata.SessionId=other", "good").await;
+        app.expect_no_call(QUIET).await;
+        failing.into_iter().for_each(|call| call.answer(500, "oops"));
+        let mut held = Vec::new();
+        for _ in 0..8 + usize::from(written.is_none()) {
+            held.push(app.next_call().await);
+        }
+        app.expect_no_call(QUIET).await;
+        assert_eq!(held.iter().any(|call| call.data() == "good"), written.is_none());
+    }
+}
+
+#[tokio::test]
 async fn a_busy_or_draining_replica_keeps_no_other_session() {
     let bus = Bus::start(&TOPICS).await.with("maxConcurrentHandlers", 1);
     let (old_app, new_app) = (TestApp::start([in_sessions()]).await, TestApp::start([in_sessions()]).await);

@@ -472,7 +472,17 @@ pub async fn per_process_groups_get_a_copy_and_do_not_last(subject: Subject) {
         member.park(news.receipt, &Message::new("letter")).await.unwrap();
     }
     subject.assert_backlog(&broker, &leaving, Queue::Dead, 1, 0).await;
+
+    // As after a reload.
+    let successor = Member::join(&*broker, &leaving, Queue::Live).await;
     members.remove(0).close().await;
+    publish_each(&*broker, &subject.topic(), ["more"]).await;
+    for member in [&successor, &members[0]] {
+        member.finish_all(&member.expect(["more"]).await).await;
+    }
+    subject.assert_backlog(&broker, &leaving, Queue::Dead, 1, 0).await;
+    successor.close().await;
+    successor.dissolve().await;
     eventually("the group's end", async || broker.backlog(&leaving, Queue::Dead).await.unwrap().waiting == 0).await;
     subject.assert_backlog(&broker, &staying, Queue::Dead, 1, 0).await;
     members[0].expect_nothing(QUIET).await;

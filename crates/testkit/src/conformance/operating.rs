@@ -106,6 +106,7 @@ pub async fn a_tail_sees_what_is_new_and_takes_nothing(mut subject: Subject) {
         assert_eq!(subject.messages(taken), expected);
     }
     tail.close().await;
+    tail.dissolve().await;
     publish_each(&*broker, &topic, ["later"]).await;
     worker.expect(["later"]).await;
 }
@@ -122,6 +123,7 @@ pub async fn a_tail_leaves_no_subscription_behind(subject: Subject) {
     publish("during").await.unwrap();
     tail.finish_all(&tail.expect(["during"]).await).await;
     tail.close().await;
+    tail.dissolve().await;
     eventually("the subscription's end", async || publish("after").await.is_ok_and(|stored| stored == unheard)).await;
 }
 

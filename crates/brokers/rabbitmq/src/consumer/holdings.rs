@@ -75,6 +75,12 @@ impl Holdings {
         self.holders.get(&self.current?)
     }
 
+    /// False as soon as its channel has failed, which puts it back in the queue.
+    pub fn is_ours(&self, receipt: Receipt) -> bool {
+        let is_open = |place: Place| self.holders.get(&place.holder).is_some_and(|it| it.channel.failure().is_none());
+        self.held.get(&receipt).is_some_and(|held| held.place.is_none_or(is_open))
+    }
+
     pub fn lent(&self) -> usize {
         self.held.len() - self.ready.len()
     }

@@ -110,8 +110,9 @@ impl Consumer for RabbitConsumer {
     }
 
     fn call_starts(&self, receipt: Receipt, _call: Receipt) -> bool {
-        self.member.state.lock().backing_off.remove(&receipt);
-        true
+        let mut state = self.member.state.lock();
+        state.backing_off.remove(&receipt);
+        state.holdings.is_ours(receipt)
     }
 
     fn call_failed(&self, Loan { receipt, failures }: Loan) {

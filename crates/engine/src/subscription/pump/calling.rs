@@ -12,9 +12,13 @@ use crate::handler::Answer;
 use crate::subscription::Job;
 use crate::subscription::attempt::{Outcome, attempt};
 use crate::subscription::burial::bury;
+use crate::subscription::leases::Standing;
 use crate::subscription::pace::TRIAL_PERIOD;
 use crate::subscription::ration::Ration;
 use crate::subscription::verdict::{Verdict, decide};
+
+/// How often a message whose lease is in doubt is looked at again.
+const WHILE_IN_DOUBT: Duration = Duration::from_millis(200);
 
 impl Pump<'_> {
     pub(super) fn start_calls(&mut self, now: Instant) {
@@ -23,7 +27,7 @@ impl Pump<'_> {
             let Some(slot) = self.turn.take().map(|(slot, _)| slot).or_else(|| self.plan.slots.try_take()) else {
                 return self.queue_for_slot();
             };
-            let (jobs, ticket) = (self.next_batch(), self.ration.as_mut().and_then(Ration::take));
+            let (jobs, ticket) = (self.next_batch(now), self.ration.as_mut().and_then(Ration::take));
             let (plan, sent) = (self.plan.clone(), self.widening.send(self.calls.len()));
             self.calls.push(Box::pin(async move {
                 let outcomes = attempt(&plan, &jobs).await;
@@ -34,14 +38,16 @@ impl Pump<'_> {
     }
 
     /// The messages of the next call, less those that are no longer ours to start.
-    fn next_batch(&mut self) -> Vec<Job> {
+    fn next_batch(&mut self, now: Instant) -> Vec<Job> {
         let count = self.plan.per_call.min(self.waiting.len());
         let mut jobs: Vec<Job> = Vec::with_capacity(count);
-        for job in self.waiting.drain(..count).filter(|job| !self.leases.forget_if_lost(job.loan.receipt)) {
-            if self.consumer.call_starts(job.loan.receipt, jobs.first().unwrap_or(&job).loan.receipt) {
-                jobs.push(job);
-            } else {
-                self.leases.forget(job.loan.receipt);
+        for job in self.waiting.drain(..count) {
+            let (receipt, call) = (job.loan.receipt, jobs.first().unwrap_or(&job).loan.receipt);
+            match self.leases.standing(receipt, now) {
+                Standing::Ours if self.consumer.call_starts(receipt, call) => jobs.push(job),
+                Standing::Ours => self.leases.forget(receipt),
+                Standing::InDoubt => drop(self.backing_off.insert((now + WHILE_IN_DOUBT, receipt), job)),
+                Standing::Lost => {}
             }
         }
         jobs
@@ -70,7 +76,7 @@ impl Pump<'_> {
                     self.plan.count_ending(ending, "");
                 }
                 // Another consumer has it now, and will decide.
-                _ if self.leases.forget_if_lost(job.loan.receipt) => {}
+                _ if self.leases.standing(job.loan.receipt, now) == Standing::Lost => {}
                 Verdict::Pause(wait) => {
                     if faulted && now >= self.paused_until {
                         tracing::warn!("{} waits {}, as the app asked", self.plan, duration::format(wait));

@@ -71,7 +71,8 @@ impl Pump<'_> {
         if std::mem::take(&mut self.fetch_failures) > 0 {
             self.plan.shared.problems.clear(Trouble::Consuming, &self.plan.labels());
         }
-        for Delivery { loan, message } in deliveries.into_iter().filter(|delivery| self.leases.hold(delivery.loan)) {
+        for Delivery { loan, message } in deliveries.into_iter().filter(|delivery| self.leases.hold(delivery.loan, now))
+        {
             if self.recent.has(loan.receipt, &message, now) {
                 self.consumer.call_succeeded(loan.receipt);
                 self.leases.finish(loan.receipt);
