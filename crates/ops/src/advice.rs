@@ -52,7 +52,7 @@ pub(crate) fn on_subscription(pubsub: &PubSub, profile: &Profile, subscription: 
         found.push(Diagnostic::new(severity, cause, subscription.place.clone(), remedy));
     };
     let settings = subscription.settings.or(&pubsub.defaults);
-    let deadline = [pubsub.inbound.timeout, profile.call_deadline].into_iter().flatten().min();
+    let deadline = pubsub.call_deadline(profile);
     if let Some((expected, deadline)) = settings.expected_duration.zip(deadline).filter(|(it, limit)| it > limit) {
         let [expected, deadline] = [expected, deadline].map(duration::format);
         let cause = format!("its expectedDuration of {expected} does not fit in the timeout of {deadline}");

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError};
 
-use pillion_config::{PubSub, Subscription};
+use pillion_config::{Origin, PubSub, Subscription};
 use pillion_core::{Broker, BrokerError, Group, Metadata};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,7 @@ impl fmt::Display for Name {
     }
 }
 
+#[derive(Clone)]
 pub struct Target {
     pub name: Name,
     /// False if only the user's word says that there is such a subscription.
@@ -69,6 +70,11 @@ impl Target {
     pub fn why_out_of_reach(&self) -> Option<&'static str> {
         let own = "its consumerID holds {uuid} or {podName}, so each replica has a group of its own that does not last";
         why_unreachable(&self.pubsub).or(self.group.per_process.then_some(own))
+    }
+
+    /// An exported file says that it is in the app's code, and no sidecar has confirmed that.
+    pub fn is_only_exported(&self) -> bool {
+        self.subscription.is_exported() && self.subscription.origin == Origin::Programmatic
     }
 
     pub(crate) fn entities(&self, group: &Group) -> String {

@@ -35,6 +35,10 @@ impl Tracked {
         self.app_id.as_deref()
     }
 
+    pub(crate) fn forget(&mut self) {
+        *self.last.get_mut() = None;
+    }
+
     /// The same one, with its connections, for as long as nothing has changed.
     pub async fn project(&self, known: &Known) -> Arc<Project> {
         let mut last = self.last.lock().await;

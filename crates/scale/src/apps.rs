@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pillion_config::{Blueprint, Identity, Loader, Origin, PubSub, RunApp, Sources, Subscription, suggest};
 use pillion_core::{Rule, Scaling};
-use pillion_ops::{Inputs, Project};
+use pillion_ops::{Inputs, Tracked};
 
 pub const EXPORT: &str =
     "if its subscriptions are in its code, write them to the files with `pillion subscriptions export`";
@@ -35,7 +35,7 @@ impl Apps {
         self.listed.iter().map(|(_, sources)| sources).chain(&self.shared)
     }
 
-    pub(crate) fn sources(&self, id: &str) -> Result<&Sources, String> {
+    fn sources(&self, id: &str) -> Result<&Sources, String> {
         let listed = self.listed.iter().find(|(app, _)| app.app_id == id).map(|(_, sources)| sources);
         listed.or(self.shared.as_ref()).ok_or_else(|| {
             let ids = self.listed.iter().map(|(app, _)| app.app_id.as_str());
@@ -43,9 +43,8 @@ impl Apps {
         })
     }
 
-    /// It blocks on files and vaults.
-    pub(crate) fn project(&self, id: &str) -> Result<Project, String> {
-        Ok(Project::load(Inputs::Shared(self.sources(id)?.clone()), Some(id), self.loader))
+    pub(crate) fn tracked(&self, id: &str) -> Result<Tracked, String> {
+        Ok(Tracked::new(Inputs::Shared(self.sources(id)?.clone()), Some(id.to_owned()), self.loader))
     }
 
     pub fn blueprint(&self, id: &str) -> Result<Blueprint, String> {

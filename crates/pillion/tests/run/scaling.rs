@@ -181,6 +181,36 @@ async fn work_that_cannot_be_counted_is_never_taken_for_none() {
 }
 
 #[tokio::test]
+async fn a_broken_subscription_file_is_named_and_its_work_still_counts() {
+    let project = Project::with_worker("scale: {cooldownPeriod: 0}");
+    let more = "apiVersion: dapr.io/v2alpha1\nkind: Subscription\nmetadata: {name: more}
+spec: {pubsubname: pubsub, topic: more, routes: {default: /}}";
+    project.write("res/more.yaml", more);
+    let run = project.at_zero().await;
+    project.succeed("publish --topic more {\"name\":\"a\"}").await;
+    run.logged("started a").await;
+    project.write("res/more.yaml", "kind: [");
+    run.logged("worker is scaled by the subscriptions last known, as the files have an error").await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(course(&run), [0, 1]);
+    project.write("a", "");
+    logged_times(&run, "scaling to 0", 2).await;
+}
+
+#[tokio::test]
+async fn an_exported_subscription_wakes_the_app_until_its_code_turns_out_to_lack_it() {
+    let project = Project::with_worker("scale: {cooldownPeriod: 0}");
+    let run = project.at_zero().await;
+    project.succeed("subscriptions export -o exported.yaml").await;
+    project.write("res/exported.yaml", &project.read("exported.yaml").replace("jobs", "old"));
+    project.succeed("provision --topic old").await;
+    project.succeed("publish --topic old {\"name\":\"a\"}").await;
+    logged_times(&run, "scaling to 0", 2).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(course(&run), [0, 1, 0]);
+}
+
+#[tokio::test]
 async fn a_scale_that_cannot_be_is_refused_with_its_place() {
     let project = Project::with_worker("scale: {minReplicas: 3, maxReplicas: 2, messageCount: 0, cooldown: 5}");
     let (code, log) = project.finish(&["-f", "."]).await;

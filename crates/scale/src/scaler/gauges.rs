@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_config::{Fingerprint, printable};
-use pillion_ops::{Selection, Signal};
+use pillion_config::printable;
+use pillion_ops::{Followed, Known, Selection, Signal};
 use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
 use super::question::Question;
@@ -49,7 +48,7 @@ struct Gauge {
 }
 
 struct Files {
-    fingerprint: Fingerprint,
+    subscriptions: Followed,
     read_at: Instant,
     looked_at: Instant,
 }
@@ -86,7 +85,7 @@ impl Gauges {
 }
 
 impl Gauge {
-    async fn read(&mut self, apps: &Arc<Apps>, question: &Question) -> Reading {
+    async fn read(&mut self, apps: &Apps, question: &Question) -> Reading {
         self.follow_files(apps, question).await;
         if let Some(last) = self.last.as_ref().filter(|last| Instant::now() < last.good_until) {
             return last.clone();
@@ -109,60 +108,46 @@ impl Gauge {
         self.last.insert(Reading { value, good_until: Instant::now() + period }).clone()
     }
 
-    async fn follow_files(&mut self, apps: &Arc<Apps>, question: &Question) {
-        if self.files.as_ref().is_some_and(|files| files.looked_at.elapsed() < LOOK_AT_FILES) {
+    /// Only what the files state is counted, since a first count creates the subscription and any caller may ask.
+    async fn follow_files(&mut self, apps: &Apps, question: &Question) {
+        let now = Instant::now();
+        let files = match &mut self.files {
+            Some(files) if now - files.looked_at < LOOK_AT_FILES => return,
+            Some(files) => files,
+            None => match Files::of(apps, question) {
+                Ok(files) => self.files.insert(files),
+                Err(cause) => return self.flaw = Some(cause),
+            },
+        };
+        files.looked_at = now;
+        if self.last.as_ref().is_some_and(|last| last.value.is_err()) && now - files.read_at >= START_OVER {
+            files.subscriptions.start_over();
+        }
+        if !files.subscriptions.refresh(&Known::new()).await {
             return;
         }
-        let is_failing = self.last.as_ref().is_some_and(|last| last.value.is_err());
-        let known = self.files.take().filter(|files| !is_failing || files.read_at.elapsed() < START_OVER);
-        let (apps, question) = (apps.clone(), question.clone());
-        let look = spawn_blocking(move || {
-            let fingerprint = apps.sources(&question.app_id).map(|sources| sources.fingerprint()).unwrap_or_default();
-            let looked_at = Instant::now();
-            match known.filter(|known| known.fingerprint == fingerprint) {
-                Some(known) => (Files { looked_at, ..known }, None),
-                None => (Files { fingerprint, read_at: looked_at, looked_at }, Some(load(&apps, &question))),
-            }
-        });
-        let (files, loaded) = look.await.expect("reading files does not panic");
-        self.files = Some(files);
-        if let Some(Loaded { signal, flaw, has_errors }) = loaded {
-            // As in the sidecars, broken files leave the last good version in force.
-            self.signal = self.signal.take().filter(|_| has_errors).or(signal);
-            self.flaw = flaw;
-            self.last.iter_mut().for_each(|last| last.good_until = Instant::now());
+        files.read_at = now;
+        let mut targets = files.subscriptions.targets().to_vec();
+        if targets.iter().any(|target| target.why_out_of_reach().is_none()) {
+            targets.retain(|target| target.why_out_of_reach().is_none());
         }
+        let unknown = targets.is_empty().then(|| no_subscription(question));
+        self.flaw = files.subscriptions.flaw().map(str::to_owned).or(unknown);
+        self.signal = (!targets.is_empty()).then(|| Signal::of(targets));
+        self.last.iter_mut().for_each(|last| last.good_until = now);
     }
 }
 
-#[derive(Default)]
-struct Loaded {
-    signal: Option<Signal>,
-    flaw: Option<String>,
-    has_errors: bool,
+impl Files {
+    fn of(apps: &Apps, Question { app_id, pubsub, topic, .. }: &Question) -> Result<Self, String> {
+        let selection = Selection { pubsub: pubsub.clone(), topic: topic.clone(), ..Selection::default() };
+        let now = Instant::now();
+        Ok(Self { subscriptions: Followed::new(apps.tracked(app_id)?, selection), read_at: now, looked_at: now })
+    }
 }
 
-/// Only what the files state is counted, since a first count creates the subscription and any caller may ask.
-fn load(apps: &Apps, Question { app_id, pubsub, topic, .. }: &Question) -> Loaded {
-    let project = match apps.project(app_id) {
-        Ok(project) => project,
-        Err(cause) => return Loaded { flaw: Some(cause), ..Loaded::default() },
-    };
-    let selection = Selection { pubsub: pubsub.clone(), topic: topic.clone(), ..Selection::default() };
-    let (mut targets, _) = project.known(&selection);
-    if targets.iter().any(|target| target.why_out_of_reach().is_none()) {
-        targets.retain(|target| target.why_out_of_reach().is_none());
-    }
-    let error =
-        project.errors().first().map(|first| format!("the files have an error: {}", first.diagnostic.to_line()));
-    let unknown = targets.is_empty().then(|| {
-        let to = topic.as_ref().map(|topic| format!(" to topic {topic:?}")).unwrap_or_default();
-        let on = pubsub.as_ref().map(|name| format!(" on {name:?}")).unwrap_or_default();
-        format!("the files have no subscription of app {app_id:?}{to}{on}; {EXPORT}")
-    });
-    Loaded {
-        has_errors: error.is_some(),
-        flaw: error.or(unknown),
-        signal: (!targets.is_empty()).then(|| Signal::of(targets)),
-    }
+fn no_subscription(Question { app_id, pubsub, topic, .. }: &Question) -> String {
+    let to = topic.as_ref().map(|topic| format!(" to topic {topic:?}")).unwrap_or_default();
+    let on = pubsub.as_ref().map(|name| format!(" on {name:?}")).unwrap_or_default();
+    format!("the files have no subscription of app {app_id:?}{to}{on}; {EXPORT}")
 }

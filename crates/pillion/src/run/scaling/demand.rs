@@ -1,12 +1,11 @@
 //! How much work a scaled app has, by the subscriptions in its files and those that its replicas have stated.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_activity::{Activity, Pauses, Stated};
 use pillion_config::{Origin, RunApp};
 use pillion_core::BrokerError;
-use pillion_ops::{Known, Project, Selection, Signal, Tracked};
+use pillion_ops::{Followed, Known, Name, Selection, Signal, Target, Tracked};
 use tokio::time::Instant;
 
 use crate::drivers;
@@ -17,18 +16,21 @@ const FIRST_STREAM_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Demand {
     app_id: String,
-    files: Tracked,
+    subscriptions: Followed,
     /// Those in its code. `None` until a replica has told.
     pub learnt: Option<Vec<Stated>>,
     /// An app without a port cannot be asked, so until then it is watched for its streams.
     streams_due: Option<Instant>,
+    /// A replica has told since the last refresh.
+    was_told: bool,
+    /// Exported subscriptions that a replica has turned out not to have. No replica would take their work.
+    dropped: Vec<Name>,
     current: Option<Current>,
 }
 
 struct Current {
-    project: Arc<Project>,
-    pauses: Pauses,
-    /// `None` while every subscription is paused.
+    counted: Vec<Name>,
+    /// `None` while every subscription is paused or dropped.
     signal: Option<Signal>,
     /// The last count, which stands until the broker may be asked again.
     reading: Option<(Instant, Result<u64, BrokerError>)>,
@@ -38,7 +40,15 @@ impl Demand {
     pub fn new(plan: &Plan, app: &RunApp) -> Self {
         let files = Tracked::new(plan.inputs(), Some(app.app_id.clone()), drivers::loader);
         let streams_due = app.app_port.is_none().then(|| Instant::now() + FIRST_STREAM_WITHIN);
-        Self { app_id: app.app_id.clone(), files, learnt: None, streams_due, current: None }
+        Self {
+            app_id: app.app_id.clone(),
+            subscriptions: Followed::new(files, Selection::default()),
+            learnt: None,
+            streams_due,
+            was_told: false,
+            dropped: Vec::new(),
+            current: None,
+        }
     }
 
     /// A stream is remembered once seen: a replica that has just started has not opened it yet.
@@ -52,22 +62,31 @@ impl Demand {
             let mut learnt: Vec<_> = stated.filter(|it| it.origin != Origin::Declarative).chain(streams).collect();
             learnt.sort_by(|a, b| (&a.pubsub, &a.topic).cmp(&(&b.pubsub, &b.topic)));
             learnt.dedup_by(|a, b| (&a.pubsub, &a.topic) == (&b.pubsub, &b.topic));
-            self.learnt = Some(learnt);
+            (self.learnt, self.was_told) = (Some(learnt), true);
         }
     }
 
     /// Takes in what has changed in the files, in the app's code and in what is paused.
     pub async fn refresh(&mut self, pauses: Pauses) {
         let Some(learnt) = &self.learnt else { return };
-        let project = self.files.project(&Known::from([(self.app_id.clone(), learnt.clone())])).await;
-        if self.current.as_ref().is_some_and(|it| Arc::ptr_eq(&it.project, &project) && it.pauses == pauses) {
-            return;
+        let is_new = self.subscriptions.refresh(&Known::from([(self.app_id.clone(), learnt.clone())])).await;
+        let all = self.subscriptions.targets();
+        // One that was exported since may be in code that has not run yet, so it still wakes a replica.
+        if std::mem::take(&mut self.was_told) {
+            self.dropped = all.iter().filter(|it| it.is_only_exported()).map(|it| it.name.clone()).collect();
         }
-        let (mut targets, _) = project.known(&Selection::default());
-        let has_any = !targets.is_empty();
-        targets.retain(|target| !pauses.cover(&self.app_id, &target.name.pubsub, &target.name.topic));
-        let signal = (!has_any || !targets.is_empty()).then(|| Signal::of(targets));
-        self.current = Some(Current { project, pauses, signal, reading: None });
+        let is_paused = |name: &Name| pauses.cover(&self.app_id, &name.pubsub, &name.topic);
+        let is_dropped = |it: &Target| it.is_only_exported() && self.dropped.contains(&it.name);
+        let targets = all.iter().filter(|it| !is_dropped(it) && !is_paused(&it.name));
+        let counted = Vec::from_iter(targets.clone().map(|it| it.name.clone()));
+        if is_new || self.current.as_ref().is_none_or(|current| current.counted != counted) {
+            let signal = (all.is_empty() || !counted.is_empty()).then(|| Signal::of(targets.cloned().collect()));
+            self.current = Some(Current { counted, signal, reading: None });
+        }
+    }
+
+    pub fn flaw(&self) -> Option<&str> {
+        self.subscriptions.flaw()
     }
 
     pub fn period(&self) -> Option<Duration> {

@@ -90,8 +90,13 @@ impl Autoscaler<'_> {
 
     async fn learn(&mut self) {
         self.pool.ask().await.iter().for_each(|activity| self.demand.learn(activity));
+        let (id, earlier) = (&self.spec.app_id, self.demand.flaw().map(printable));
         self.demand.refresh(self.run.folder().pauses()).await;
-        self.run.record(&self.spec.app_id, |app| app.subscriptions = self.demand.learnt.clone().unwrap_or_default());
+        // At zero there is no sidecar to say so.
+        if let Some(flaw) = self.demand.flaw().map(printable).filter(|flaw| earlier.as_ref() != Some(flaw)) {
+            self.run.notes.say(format_args!("warning: {id} is scaled by the subscriptions last known, as {flaw}"));
+        }
+        self.run.record(id, |app| app.subscriptions = self.demand.learnt.clone().unwrap_or_default());
     }
 
     async fn scale_for(&mut self, work: Result<u64, BrokerError>) {
