@@ -16,6 +16,8 @@ pub struct Resources {
     /// Only those whose options the driver accepted.
     pub pubsubs: Vec<Arc<PubSub>>,
     pub secret_stores: Vec<Arc<SecretStore>>,
+    /// The app's pub/subs and secret stores that cannot start as they are now written. An earlier version may be in force.
+    pub unusable: Vec<Declared>,
     /// A secret that a component needs could not be had, as its vault is down.
     pub awaits_vault: bool,
     /// In load order, a changed one last. It holds even those that cannot run, and several for one topic.

@@ -183,7 +183,9 @@ impl RunApp {
 fn read_apps(root: Field, dir: &Path) -> Vec<RunApp> {
     let root = root.fields(&["version", "name", "common", "apps"]);
     let version = root.get("version");
-    if version.required().is_some() && version.number::<u32>("1").is_some_and(|version| version != 1) {
+    if version.text().is_none() {
+        version.fail("version is missing", "add `version: 1` here");
+    } else if version.number::<u32>("1").is_some_and(|version| version != 1) {
         version.warn("this version is unknown, so the file is read as version 1", "write `version: 1`");
     }
     let common = root.get("common").fields(SHARED_KEYS);

@@ -37,7 +37,7 @@ impl Settings {
     ];
 
     pub(crate) fn read(reader: &mut OptionReader) -> Self {
-        const PERIOD: &str = "a duration with a unit, such as 90s or 2h";
+        const PERIOD: &str = "a duration with a unit of ms, s, m or h, such as 90s or 48h";
         let key = reader.text("idempotencyKey").map(IdempotencyKey::compile).transpose();
         Self {
             max_concurrency: reader.parse("maxConcurrency", "a whole number from 1 to 1000000", |text| {

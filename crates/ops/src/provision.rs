@@ -53,7 +53,10 @@ async fn create(target: &Target, existing: Existing, report: &mut Provisioned) -
         report.entities.push(target.entities(&group));
         // Made for daprd, a queue differs from Pillion's on purpose.
         if !for_daprd {
-            report.warnings.extend(broker.findings(&group).await?);
+            let findings = broker.findings(&group).await?;
+            report.warnings.extend(Vec::from_iter(findings.into_iter().filter(|it| !report.warnings.contains(it))));
+        } else if let Some(obstacle) = broker.obstacles_to_daprd(&group).await?.pop() {
+            return Err(BrokerError::rejected(obstacle));
         }
     }
     Ok(())

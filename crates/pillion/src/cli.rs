@@ -14,7 +14,7 @@ const SIDECAR: &str = "The sidecar:
   pillion --app-id ID ...    Serve one app, with daprd's flags
   pillion --app-id x --help  List those flags
 
-Exit codes: 0 for success, 1 for a failure, and 2 for a mistake in the flags.";
+Exit codes: 0 for success, 1 for a failure, and 2 for flags that cannot be read.";
 
 #[derive(Parser)]
 #[command(name = "pillion", about, override_usage = USAGE, after_help = SIDECAR)]

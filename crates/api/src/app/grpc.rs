@@ -22,7 +22,7 @@ use tonic::{Code, Request, Response, Status};
 use tonic_types::StatusExt;
 
 use super::dialer::{Dialer, TransportError};
-use super::{AppSettings, Channel, bulk, excerpt, headers, http2, subscriptions};
+use super::{AppSettings, Channel, SEE_PROTOCOL, bulk, excerpt, headers, http2, subscriptions};
 use crate::grpc::event;
 use crate::observe::code_name;
 use crate::{TOKEN_HEADER, root_cause};
@@ -150,6 +150,7 @@ impl Channel for GrpcApp {
                 Ok(response.into_inner().subscriptions.into_iter().map(subscriptions::from_grpc).map(Ok).collect())
             }
             Err(status) if status.code() == Code::Unimplemented && status.source().is_none() => Ok(Vec::new()),
+            Err(status) if status.source().is_some() => Err(format!("{}; {SEE_PROTOCOL}", described(&status))),
             Err(status) => Err(format!("ListTopicSubscriptions gave {}", described(&status))),
         }
     }

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tonic::body::Body;
 
 use super::dialer::{Dialer, TransportError};
-use super::{AppSettings, Channel, Protocol, excerpt, headers, http_bulk, http1, http2, subscriptions};
+use super::{AppSettings, Channel, Protocol, SEE_PROTOCOL, excerpt, headers, http_bulk, http1, http2, subscriptions};
 use crate::observe::http_labels;
 use crate::{APP_ID_HEADER, TOKEN_HEADER, root_cause};
 
@@ -193,8 +193,11 @@ impl Handler for HttpApp {
 #[async_trait]
 impl Channel for HttpApp {
     async fn subscriptions(&self) -> Result<Vec<Result<SubscriptionSpec, String>>, String> {
-        let (head, body) =
-            self.send(self.get("/dapr/subscribe")).await.map_err(|error| error.to_string())?.into_parts();
+        let (head, body) = self
+            .send(self.get("/dapr/subscribe"))
+            .await
+            .map_err(|error| format!("{error}; {SEE_PROTOCOL}"))?
+            .into_parts();
         match (head.status, body) {
             (StatusCode::NOT_FOUND, _) => Ok(Vec::new()),
             (status, Some(body)) if status.is_success() => subscriptions::from_json(&body),

@@ -32,6 +32,8 @@ pub use self::settings::{AppSettings, HealthCheck, Protocol};
 const REDIAL: Backoff = Backoff::doubling(Duration::from_millis(2), Duration::from_millis(50));
 const COMPLAIN_AFTER: Duration = Duration::from_secs(4);
 const REMIND_EVERY: Duration = Duration::from_secs(10);
+/// An app of another protocol accepts the connection, and then breaks it.
+const SEE_PROTOCOL: &str = "check that --app-protocol is the app's";
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 /// How much of an app's response is kept for a log or a dead letter.
 const EXCERPT: usize = 512;

@@ -105,14 +105,17 @@ impl Broker for RabbitBroker {
     async fn recreate(&self, group: &Group, for_daprd: bool) -> Result<Vec<String>, BrokerError> {
         let layout = if for_daprd { Layout::for_daprd } else { Layout::new }(self.declaring, group)?;
         let changes = if self.declaring.passive_queue { Vec::new() } else { self.host.convert(&layout, true).await? };
-        // `findings` compares with Pillion's own shapes, so what still differs from daprd's is said here.
-        let (_, remaining) = self.host.provision(&layout).await?;
-        Ok(if for_daprd { [changes, remaining].concat() } else { changes })
+        self.host.provision(&layout).await.map(|_| changes)
     }
 
     async fn findings(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
         let (layout, connection) = self.look_at(group).await?;
         topology::inspect(&connection, &layout).await
+    }
+
+    async fn obstacles_to_daprd(&self, group: &Group) -> Result<Vec<String>, BrokerError> {
+        let layout = Layout::for_daprd(self.declaring, group)?;
+        topology::obstacles_to_daprd(&self.host.link.connection().await?, &layout).await
     }
 
     async fn consume(&self, group: &Group, queue: Queue) -> Result<Arc<dyn Consumer>, BrokerError> {

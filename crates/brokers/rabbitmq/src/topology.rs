@@ -80,6 +80,32 @@ pub async fn inspect(connection: &Arc<Connection>, layout: &Layout) -> Result<Ve
     Ok(findings)
 }
 
+/// daprd gives up on an object that differs from its declaration, which is this layout. It creates nothing.
+pub async fn obstacles_to_daprd(connection: &Arc<Connection>, layout: &Layout) -> Result<Vec<String>, BrokerError> {
+    let mut obstacles = Vec::new();
+    if exchange_exists(connection, &layout.exchange).await?
+        && let Err(fault) = connection.channel()?.declare_exchange(layout.exchange.clone()).await
+        && let Some((key, current)) = mismatch(&fault)
+    {
+        obstacles.push(format!(
+            "daprd cannot use exchange {:?}, whose {} is {}; it is never recreated, so make the options agree with it",
+            layout.exchange.exchange.as_str(),
+            option_behind(key),
+            current.unwrap_or("different"),
+        ));
+    }
+    if count(connection, &layout.queue).await?.is_some() {
+        let (name, differences) = (layout.queue.as_str(), ensure_queue(connection, layout).await?.differences);
+        obstacles.extend(differences.iter().map(|difference| {
+            format!(
+                "daprd cannot use queue {name:?}, whose {difference}; stop its replicas and run \
+                 `pillion provision --recreate --for daprd`"
+            )
+        }));
+    }
+    Ok(obstacles)
+}
+
 pub async fn ensure_queue(connection: &Arc<Connection>, layout: &Layout) -> Result<Found, BrokerError> {
     let absent = if layout.declaring.passive_queue {
         let name = layout.queue.as_str();

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::last_good::Reading;
-use super::{FOR_OTHER_BLOCKS, Loader, Pass};
+use super::{FOR_OTHER_BLOCKS, Loader, Pass, declared};
 use crate::component::{
     Block, Component, Surroundings, built_in_store, read_claim_store, read_pubsub, read_secret_store, vault_kind,
 };
@@ -57,6 +57,7 @@ impl Loader {
             let report = document.report();
             let earlier = self.pubsubs.of(document).map(|version| &version.value);
             let pubsub = read_pubsub(&Component::read(document, &report), &around, earlier);
+            pass.resources.unusable.extend(pubsub.is_none().then(|| declared(document)));
             readings.push((document, Reading::of(pubsub, contested.contains(&*document.name))));
             pass.resources.diagnostics.extend(report.finish());
         }
@@ -132,6 +133,7 @@ impl Loader {
             let earlier = self.stores.of(document).map(|version| &*version.value);
             let store = read_secret_store(&Component::read(document, &report), &around, earlier).map(Arc::new);
             let in_force = store.clone().or_else(|| Some(self.stores.of(document)?.value.clone()));
+            pass.resources.unusable.extend(store.is_none().then(|| declared(document)));
             ready.extend(in_force.map(|store| (document, store)));
             readings.push((document, Reading::of(store, contested.contains(&*document.name))));
             pass.resources.diagnostics.extend(report.finish());

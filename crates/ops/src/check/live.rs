@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pillion_config::{ClaimStore, Claims, Diagnostic, PubSub, Resources, Severity};
-use pillion_core::{BrokerError, ErrorKind, Queue, random_id};
+use pillion_core::{Broker, BrokerError, ErrorKind, Queue, random_id};
 
 use super::{Running, running};
-use crate::Project;
 use crate::status::unfinished;
-use crate::target::open;
+use crate::target::{open, why_unreachable};
+use crate::{Project, Target};
 
 const SEE_DRIVER: &str = "the broker's page in docs/brokers says more";
 
@@ -23,10 +23,21 @@ pub(super) async fn ask_brokers(project: &Project, for_daprd: bool) -> Vec<(&str
         };
         resources.pubsubs.iter().filter(is_usable).map(move |pubsub| (resources, pubsub))
     });
+    let unseen = components.clone().filter(|(_, pubsub)| {
+        why_unreachable(pubsub).is_none() && running.iter().all(|it| it.pubsub.name != pubsub.name)
+    });
     let unreachable: Vec<_> = join_all(components.map(ping)).await.into_iter().flatten().collect();
     let reachable = running.iter().filter(|it| !unreachable.iter().any(|(name, ..)| *name == it.pubsub.name));
     let refusals = join_all(reachable.map(|running| look_at(project, running, for_daprd))).await.into_iter().flatten();
-    unreachable.iter().map(|(_, app, diagnostic)| (*app, diagnostic.clone())).chain(refusals).collect()
+    let unreachable = unreachable.iter().map(|(_, app, diagnostic)| (*app, diagnostic.clone()));
+    unreachable.chain(refusals).chain(unseen.map(not_looked_at)).collect()
+}
+
+/// Silence would pass for a clean bill.
+fn not_looked_at<'a>((resources, pubsub): (&'a Resources, &Arc<PubSub>)) -> (&'a str, Diagnostic) {
+    let cause = format!("component {:?}: the files have no subscription to it, so no queue was looked at", pubsub.name);
+    let remedy = "if an app subscribes in its code, run `pillion subscriptions export`, and give that file too";
+    (&resources.app_id, Diagnostic::new(Severity::Warning, cause, resources.place_of(&pubsub.name), remedy))
 }
 
 async fn ping<'a>((resources, pubsub): (&'a Resources, &'a Arc<PubSub>)) -> Option<(&'a str, &'a str, Diagnostic)> {
@@ -46,18 +57,20 @@ async fn look_at<'a>(
     let Some(broker) = target.broker().ok().filter(|_| is_known) else { return Vec::new() };
     let asked = async {
         let parked = unfinished(broker.backlog(&target.group, Queue::Dead).await?);
-        let findings = broker.findings(&target.group).await?.into_iter();
-        let mut found: Vec<_> = findings.map(|cause| (Severity::Warning, cause, SEE_DRIVER)).collect();
-        if for_daprd && parked > 0 {
-            let cause = format!("a move to daprd would strand its parked letters, now {parked}");
-            found.push((Severity::Error, cause, "run `pillion dead replay --all`, and let them finish"));
-        }
+        let live = unfinished(broker.backlog(&target.group, Queue::Live).await?);
+        let mut found = match for_daprd {
+            true => before_a_move(&target, broker, parked, live).await?,
+            false => {
+                let findings = broker.findings(&target.group).await?.into_iter();
+                findings.map(|cause| (Severity::Warning, cause, SEE_DRIVER)).collect()
+            }
+        };
         if let Ok(Claims::In(store)) = pubsub.claims(&subscription.settings)
             && let Err(error) = try_claim(store).await
         {
             found.push((Severity::Error, format!("its claimStore {:?}: {error}", store.name), remedy(&error)));
         }
-        broker.backlog(&target.group, Queue::Live).await.map(|_| found)
+        Ok::<_, BrokerError>(found)
     };
     let found = asked.await.unwrap_or_else(|error| vec![(Severity::Error, error.to_string(), remedy(&error))]);
     let diagnostic = |(severity, cause, remedy): (_, String, &str)| {
@@ -65,6 +78,27 @@ async fn look_at<'a>(
         (&*resources.app_id, Diagnostic::new(severity, cause, subscription.place.clone(), remedy))
     };
     found.into_iter().map(diagnostic).collect()
+}
+
+async fn before_a_move(
+    target: &Target,
+    broker: &dyn Broker,
+    parked: u64,
+    live: u64,
+) -> Result<Vec<(Severity, String, &'static str)>, BrokerError> {
+    let obstacles = broker.obstacles_to_daprd(&target.group).await?.into_iter();
+    let mut found: Vec<_> = obstacles.map(|cause| (Severity::Error, cause, SEE_DRIVER)).collect();
+    if parked > 0 {
+        let cause = format!("a move to daprd would strand its parked letters, now {parked}");
+        found.push((Severity::Error, cause, "run `pillion dead replay --all`, and let them finish"));
+    }
+    // Only RabbitMQ replays into the queue itself.
+    if live > 0 && !target.pubsub.driver.types.contains(&"pubsub.rabbitmq") {
+        let cause =
+            format!("a move to daprd would strand any of its unfinished messages, now {live}, that was replayed");
+        found.push((Severity::Warning, cause, "after a replay, let the backlog empty before the move"));
+    }
+    Ok(found)
 }
 
 /// Only a write shows that the store can be written to. The key is one of its own, and lapses at once.

@@ -52,7 +52,7 @@ pub async fn check(project: &Project, earlier: Vec<Diagnostic>, depth: Depth) ->
     found.extend(project.diagnostics().map(|(app, diagnostic)| (app, diagnostic.clone())));
     found.extend(advice::on(project));
     if depth.for_daprd {
-        found.extend(move_back::changes(project));
+        found.extend(move_back::changes(project, depth.live));
     }
     if depth.live {
         found.extend(live::ask_brokers(project, depth.for_daprd).await);

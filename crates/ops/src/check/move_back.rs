@@ -32,13 +32,6 @@ const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         type_name: "pubsub.rabbitmq",
-        unless: Some("deletedWhenUnused"),
-        severity: Error,
-        cause: "daprd declares auto-delete queues, so it cannot subscribe to Pillion's lasting ones",
-        remedy: "write `deletedWhenUnused: false`, or run `pillion provision --recreate --for daprd` before the move",
-    },
-    Difference {
-        type_name: "pubsub.rabbitmq",
         unless: Some("deliveryMode"),
         severity: Warning,
         cause: "daprd publishes transient messages, which a restart of the broker loses",
@@ -53,17 +46,27 @@ const DIFFERENCES: &[Difference] = &[
     },
 ];
 
-pub(super) fn changes(project: &Project) -> Vec<(&str, Diagnostic)> {
-    let mut found = Vec::new();
+/// What is likely to be so, where the brokers are not asked.
+const UNLESS_LIVE: &[Difference] = &[Difference {
+    type_name: "pubsub.rabbitmq",
+    unless: Some("deletedWhenUnused"),
+    severity: Error,
+    cause: "daprd declares auto-delete queues, so it cannot subscribe to Pillion's lasting ones",
+    remedy: "run `pillion provision --recreate --for daprd` before the move; --live tells whether that is done",
+}];
+
+pub(super) fn changes(project: &Project, live: bool) -> Vec<(&str, Diagnostic)> {
+    let (mut found, running) = (Vec::new(), running(project));
     for resources in project.readings() {
         for pubsub in &resources.pubsubs {
-            found.extend(of_component(pubsub).into_iter().map(|(severity, cause, remedy)| {
+            let is_asked = live && running.iter().any(|it| it.pubsub.name == pubsub.name);
+            found.extend(of_component(pubsub, is_asked).into_iter().map(|(severity, cause, remedy)| {
                 let cause = format!("component {:?}: {cause}", pubsub.name);
                 (&*resources.app_id, Diagnostic::new(severity, cause, resources.place_of(&pubsub.name), remedy))
             }));
         }
     }
-    for Running { resources, subscription, .. } in running(project) {
+    for Running { resources, subscription, .. } in running {
         let described = "it describes a stream, and daprd would run it with no route, and discard its messages";
         let stream =
             (subscription.origin == Origin::Streaming).then(|| (Error, described.into(), "remove the exported file"));
@@ -75,13 +78,14 @@ pub(super) fn changes(project: &Project) -> Vec<(&str, Diagnostic)> {
     found
 }
 
-fn of_component(pubsub: &PubSub) -> Vec<(Severity, String, &'static str)> {
+fn of_component(pubsub: &PubSub, is_asked: bool) -> Vec<(Severity, String, &'static str)> {
     let applies = |difference: &&Difference| {
         pubsub.driver.types.contains(&difference.type_name)
             && difference.unless.is_none_or(|option| pubsub.options.get(option).is_none())
     };
+    let differences = DIFFERENCES.iter().chain(UNLESS_LIVE.iter().filter(|_| !is_asked));
     let mut found: Vec<_> =
-        DIFFERENCES.iter().filter(applies).map(|it| (it.severity, it.cause.to_owned(), it.remedy)).collect();
+        differences.filter(applies).map(|it| (it.severity, it.cause.to_owned(), it.remedy)).collect();
     found.extend(ignored(&pubsub.defaults));
     if pubsub.inbound.retry.is_none() {
         let cause = "daprd neither backs off nor parks, and most brokers then discard a failed message or loop on it";

@@ -70,6 +70,8 @@ impl Fleet {
         errors.extend(
             self.ask_all(&self.runs.find(), async |sidecar| sidecar.set_paused(&scope, paused).await).await.errors,
         );
+        let drained = covered.iter().filter(|name| !paused && survey.is_drained(&name.app_id));
+        errors.extend(drained.map(|name| format!("{name} still takes nothing: only a restart undoes a drain")));
         Done { done: covered, errors }
     }
 
@@ -137,6 +139,13 @@ impl Survey {
         }
         known.values_mut().for_each(|all| all.sort_by(|a, b| (&a.pubsub, &a.topic).cmp(&(&b.pubsub, &b.topic))));
         known
+    }
+
+    /// All of the app's sidecars drain, and no autoscaler will start another.
+    fn is_drained(&self, app_id: &str) -> bool {
+        let mut own = self.sidecars.iter().filter(|(_, activity)| activity.app_id == app_id).peekable();
+        let is_scaled = self.apps.iter().any(|(app, _)| app.app_id == app_id && app.scale.is_some());
+        !is_scaled && own.peek().is_some() && own.all(|(_, activity)| activity.draining)
     }
 
     pub(crate) fn names(&self) -> Vec<Name> {

@@ -129,5 +129,10 @@ pub fn runs_of(run_file: Option<&Path>) -> Runs {
 
 /// Drivers tell through the log what does not stop them, such as a right that their user lacks.
 pub fn log_warnings() -> Result<()> {
-    Ok(init_logs(LogOptions { level: LogLevel::Warn, outputs: vec![LogOutput::Stderr], ..LogOptions::default() })?)
+    Ok(init_logs(LogOptions {
+        level: LogLevel::Warn,
+        brief: true,
+        outputs: vec![LogOutput::Stderr],
+        ..LogOptions::default()
+    })?)
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use pillion_activity::{RunningCall, Scope};
 use pillion_core::duration;
-use pillion_ops::{Counts, Name, Observer, Overview, SeenProblem, Status};
+use pillion_ops::{AppStatus, Counts, Name, Observer, Overview, SeenProblem, Status};
 use tokio::time::sleep;
 
 use super::exit_code;
@@ -58,6 +58,10 @@ impl StatusArgs {
             let overview = observer.look(&targets, &survey, &scope).await;
             if !watch {
                 report(&overview, args.json)?;
+                for target in targets.iter().filter(|target| !target.is_known) {
+                    let name = &target.name;
+                    print::remark(format_args!("note: no file or sidecar says that there is a subscription to {name}"));
+                }
                 let is_whole = overview.errors.is_empty() && overview.subscriptions.iter().all(|it| it.error.is_none());
                 return Ok(exit_code(is_sound != Some(false) && is_whole));
             }
@@ -108,6 +112,10 @@ fn page(overview: &Overview, mut page: Page) -> Page {
     calls(reports, &mut page);
     for SeenProblem { problem, app_ids } in &overview.problems {
         page.line(format_args!("{}: {}: {}", problem.severity, app_ids.join(", "), problem.cause));
+    }
+    for AppStatus { app_id, sidecars, draining, .. } in overview.apps.iter().filter(|app| app.draining > 0) {
+        let of = sidecars.len();
+        page.line(format_args!("note: {app_id}: sidecars that drain, and take no message again: {draining} of {of}"));
     }
     for Status { name, skipped, warnings, promises, .. } in reports.iter().filter(|report| report.error.is_none()) {
         if let Some(why) = skipped {

@@ -15,7 +15,7 @@ impl Flags {
     pub fn log_options(&self) -> LogOptions {
         let file = (!self.log_file.is_empty()).then(|| LogOutput::File(self.log_file.clone().into()));
         let outputs = self.log_outputs.iter().cloned().chain(file).collect();
-        LogOptions { app_id: self.app_id.clone(), level: self.log_level, json: self.log_as_json, outputs }
+        LogOptions { app_id: self.app_id.clone(), level: self.log_level, json: self.log_as_json, brief: false, outputs }
     }
 
     pub fn check(&self) -> Result<()> {

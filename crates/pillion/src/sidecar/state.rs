@@ -17,6 +17,7 @@ pub struct State {
     current: Mutex<Current>,
     loaded: Family<Counter, 0>,
     started: Family<Counter, 1>,
+    failed: Family<Counter, 3>,
     resiliencies: Family<Counter, 1>,
 }
 
@@ -40,6 +41,11 @@ impl State {
             current: Mutex::default(),
             loaded: meter.counters("dapr_runtime_component_loaded", "Components loaded", []),
             started: meter.counters("dapr_runtime_component_init_total", "Components started, by type", ["component"]),
+            failed: meter.counters(
+                "dapr_runtime_component_init_fail_total",
+                "Components that could not start",
+                ["component", "componentName", "reason"],
+            ),
             resiliencies: meter.in_namespace().counters(
                 "dapr_resiliency_loaded",
                 "Resiliency resources loaded",
@@ -52,6 +58,9 @@ impl State {
         let mut current = self.current.lock().await;
         let before = current.resources.replace(resources.clone());
         self.note_loaded(&resources, &before.clone().unwrap_or_default());
+        if resources.pubsubs.is_empty() && before.as_ref().is_none_or(|before| !before.pubsubs.is_empty()) {
+            tracing::warn!("no pub/sub component is loaded, so publishes are refused; check --resources-path");
+        }
         if let Some(before) = before.as_ref().map(|before| &before.configuration) {
             if before.tracing != resources.configuration.tracing {
                 self.engine.set_tracer(Tracer::new(&resources.app_id, &resources.configuration.tracing));
@@ -120,6 +129,8 @@ impl State {
             self.loaded.count([]);
             self.started.count([kind]);
         }
+        let failed = now.unusable.iter().filter(|it| before.unusable.iter().all(|known| known.name != it.name));
+        failed.for_each(|component| self.failed.count([&component.type_name, &component.name, "init"]));
         let added = now.resiliency_names.iter().filter(|name| !before.resiliency_names.contains(name));
         added.for_each(|name| self.resiliencies.count([name]));
     }

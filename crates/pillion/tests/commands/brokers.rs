@@ -176,8 +176,15 @@ async fn a_rabbitmq_queue_is_recreated_with_its_messages_only_when_asked() {
     }
     folder.run("provision --recreate").await.exits(0).says("recreated queue").never_says("warning");
     folder.run("check --for daprd").await.exits(1).says("provision --recreate --for daprd");
+    folder.run("check --for daprd --live").await.exits(1).says("daprd cannot use queue");
     folder.run("provision --recreate --for daprd").await.exits(0).says("recreated queue");
+    folder.run("check --for daprd --live").await.exits(0).never_says("--recreate");
     assert_eq!(folder.json("status").await["subscriptions"][0]["waiting"], 1);
+
+    broker = broker.with_option("deletedWhenUnused", false);
+    for command in ["provision --recreate --for daprd", "check --for daprd --live"] {
+        files(&broker).run(command).await.exits(1).says("daprd cannot use exchange");
+    }
 }
 
 #[cfg(feature = "eventhubs")]

@@ -87,9 +87,12 @@ async fn check_for_daprd_tells_what_a_move_back_would_change_or_strand() {
     folder.run("check --for daprd --live").await.exits(0).says("ignores idempotencyKey").says("runs past 60 s");
     park(&*broker.open(&pillion_redis::DESCRIPTOR), &group("worker", "jobs"), &[event(1), event(2)], "").await;
     folder.run("check --for daprd --live").await.exits(1).says("strand its parked letters, now 2");
+    folder.run("dead replay --all").await.exits(0);
+    folder.run("check --for daprd --live").await.says("unfinished messages, now 2, that was replayed");
+    Folder::of(&[&broker.component(PUBSUB)]).run("check --live").await.exits(0).says("no queue was looked at");
     folder.run("provision --for daprd").await.exits(2).says("--recreate");
     folder.run("provision --recreate --for daprd").await.exits(0);
-    assert_eq!(folder.json("status").await["subscriptions"][0]["parked"], 2);
+    assert_eq!(folder.json("status").await["subscriptions"][0]["waiting"], 2);
 }
 
 #[tokio::test]

@@ -108,6 +108,9 @@ async fn a_drain_ends_with_the_running_calls_and_the_sidecar_stays_to_publish() 
     sidecar.publish("jobs", 2).await;
     app.expect_no_call(QUIET).await;
     assert_eq!(status(&folder, &sidecar).await["runningCalls"], 1);
+    folder.run(&at(&sidecar, "status --app-id worker")).await.says("take no message again: 1 of 1");
+    folder.bare(&at(&sidecar, "resume")).await.exits(1).says("only a restart undoes a drain");
+    folder.run("status --app-id worker --topic jbos").await.exits(0).says("no file or sidecar says");
     assert!(drain.exit_status().is_none() && !hook.is_finished());
 
     running.succeed();

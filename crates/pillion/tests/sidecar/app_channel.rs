@@ -5,7 +5,9 @@ use std::sync::Arc;
 use pillion_testkit::{Certificates, TestApp, free_port, subscription};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::grpc::*;
 use crate::*;
@@ -21,6 +23,22 @@ async fn discovery_is_repeated_until_it_answers_and_files_do_not_wait_for_it() {
     sidecar.logged("is not JSON").await;
     app.serve("/dapr/subscribe", 200, format!("[{}]", subscription("coded")));
     sidecar.subscribed("coded").await;
+}
+
+#[tokio::test]
+async fn an_app_of_another_protocol_is_named_as_the_likely_cause() {
+    for protocol in ["http", "grpc"] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port().to_string();
+        let _app = AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                drop(socket.read(&mut [0; 4096]).await);
+                drop(socket.write_all(b"a word of some other protocol\r\n\r\n").await);
+            }
+        }));
+        let sidecar = in_memory().args(["--app-port", &port, "--app-protocol", protocol]).start().await;
+        sidecar.logged("check that --app-protocol is the app's").await;
+    }
 }
 
 #[tokio::test]

@@ -98,6 +98,23 @@ async fn a_collector_that_is_down_or_silent_holds_nothing_up() {
 }
 
 #[tokio::test]
+async fn a_sidecar_without_a_pubsub_says_so() {
+    bare().start().await.logged("no pub/sub component is loaded").await;
+}
+
+#[tokio::test]
+async fn a_component_that_cannot_start_is_counted_once() {
+    let sidecar = in_memory().metrics().start().await;
+    let write = |name: &str, text: String| std::fs::write(sidecar.resources().join(name), text).unwrap();
+    write("cache.yaml", resource("Component", "cache", "type: pubsub.nothing, version: v1, metadata: []"));
+    let series = r#"init_fail_total{app_id="app",component="pubsub.nothing",componentName="cache",reason="init"} 1"#;
+    eventually("the failure", async || metrics(&sidecar).await.contains(series)).await;
+    write("more.yaml", resource("Component", "more", "type: pubsub.in-memory, version: v1, metadata: []"));
+    sidecar.logged("Component loaded: more").await;
+    assert!(metrics(&sidecar).await.contains(series));
+}
+
+#[tokio::test]
 async fn metrics_have_daprs_names_and_ours() {
     let broker = TestBroker::redis().await.with_option("concurrency", 1);
     let (builder, _file) = configured(bare().broker(&broker).metrics(), "metrics: {recordErrorCodes: true}");

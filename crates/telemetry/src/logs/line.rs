@@ -68,6 +68,7 @@ impl Visit for Record {
 
 pub struct Format {
     pub json: bool,
+    pub brief: bool,
     pub app_id: String,
     pub instance: String,
 }
@@ -82,6 +83,10 @@ impl Format {
             LogLevel::Error => "error",
             LogLevel::Fatal => "fatal",
         };
+        if self.brief {
+            let fields: String = fields.iter().map(|(key, value)| format!(" {key}={}", quoted(value))).collect();
+            return format!("{level}: {}{fields}\n", pillion_config::printable(&message));
+        }
         for (key, value) in [
             ("app_id", self.app_id.as_str()),
             ("instance", &self.instance),

@@ -31,6 +31,8 @@ pub struct LogOptions {
     pub app_id: String,
     pub level: LogLevel,
     pub json: bool,
+    /// Without the time or the process's details, as a command's own remarks are.
+    pub brief: bool,
     /// Empty means standard output.
     pub outputs: Vec<LogOutput>,
 }
@@ -116,7 +118,7 @@ struct Logger {
 }
 
 impl Logger {
-    fn new(LogOptions { app_id, level, json, mut outputs }: LogOptions) -> io::Result<Self> {
+    fn new(LogOptions { app_id, level, json, brief, mut outputs }: LogOptions) -> io::Result<Self> {
         if outputs.is_empty() {
             outputs.push(LogOutput::Stdout);
         }
@@ -125,7 +127,7 @@ impl Logger {
         let instance = hostname::get().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             level,
-            format: Format { json, app_id, instance },
+            format: Format { json, brief, app_id, instance },
             repeats: Mutex::default(),
             outputs: Mutex::new(outputs),
         })
@@ -190,7 +192,7 @@ mod tests {
     fn logged(level: LogLevel, json: bool, emit: impl FnOnce()) -> Vec<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let outputs = vec![LogOutput::File(file.path().into()); 2];
-        let logger = Logger::new(LogOptions { app_id: "worker".into(), level, json, outputs }).unwrap();
+        let logger = Logger::new(LogOptions { app_id: "worker".into(), level, json, brief: false, outputs }).unwrap();
         tracing::subscriber::with_default(logger, emit);
         std::fs::read_to_string(file).unwrap().lines().map(String::from).collect()
     }
@@ -204,6 +206,15 @@ mod tests {
         let start = r#"Z" level=warning msg="say \"x\"\nlevel=fatal \u001b[2J\u009b" app_id=worker code=7 instance="#;
         assert!(line.starts_with("time=\"20") && line.contains(start), "{line}");
         assert!(line.contains(r#" scope=pillion.test topic="a b" type=log ver="#), "{line}");
+    }
+
+    #[test]
+    fn a_brief_line_cannot_forge_another_either() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let outputs = vec![LogOutput::File(file.path().into())];
+        let logger = Logger::new(LogOptions { brief: true, outputs, ..LogOptions::default() }).unwrap();
+        tracing::subscriber::with_default(logger, || warn!(target: "pillion.test", topic = "a\n", "x\nerror: y"));
+        assert_eq!(std::fs::read_to_string(file).unwrap(), "warning: x\\nerror: y topic=\"a\\n\"\n");
     }
 
     #[test]
