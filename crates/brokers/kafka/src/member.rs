@@ -20,10 +20,11 @@ use crate::feeds::Feeds;
 use crate::inspector::{Client, Inspector, number};
 use crate::names::Names;
 use crate::offsets::{self, Positions};
+use crate::settings::Settings;
 
 /// How often the position moves over offsets that hold no record, such as a transaction's marker.
 const HOLE_CHECK: Duration = Duration::from_secs(1);
-/// How long a replica that was frozen for a session leaves librdkafka to learn whether it is still a member.
+/// How long a replica that was frozen for much of a session leaves librdkafka to learn whether it is still a member.
 const THAW: Duration = Duration::from_secs(2);
 /// Also how much is repeated if the last replica is killed, and Kafka then forgets the group.
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
@@ -221,13 +222,15 @@ impl Member {
     }
 
     async fn notice_freezes(&self) {
-        let session = self.client.settings.session;
+        let Settings { session, heartbeat, .. } = *self.client.settings;
+        // The session runs from the last heartbeat, which may have been late.
+        let safe = ((session - heartbeat) / 2).max(session / 10);
         loop {
             if self.holdings.is_in_doubt() {
                 sleep(THAW).await;
             }
-            self.holdings.sure_until(Instant::now() + session);
-            sleep(session / 10).await;
+            self.holdings.sure_until(Instant::now() + safe);
+            sleep(safe / 4).await;
         }
     }
 

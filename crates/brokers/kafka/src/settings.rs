@@ -29,6 +29,7 @@ pub struct Settings {
     pub consumer_group: Option<String>,
     pub starts_at_oldest: bool,
     pub session: Duration,
+    pub heartbeat: Duration,
     /// How long a request about topics or offsets may take.
     pub patience: Duration,
     pub pauses: Option<Pauses>,
@@ -75,6 +76,7 @@ impl Settings {
             consumer_group: reader.text("consumerGroup").map(str::to_owned),
             starts_at_oldest: choice(reader, "initialOffset", &["newest", "oldest"]) == "oldest",
             session,
+            heartbeat,
             patience: timeout(reader, "metadataTimeout", 300).unwrap_or(10 * SECOND),
             pauses,
             profile: Profile {
