@@ -23,14 +23,20 @@ impl Followed {
         if self.project.replace(project.clone()).is_some_and(|before| Arc::ptr_eq(&before, &project)) {
             return false;
         }
-        let first_error = project.errors().into_iter().next();
-        self.flaw = first_error.map(|error| format!("the files have an error: {}", error.diagnostic.to_line()));
-        let mut before = std::mem::replace(&mut self.targets, project.known(&self.selection).0);
+        let errors = project.errors();
+        self.flaw = errors.first().map(|first| format!("the files have an error: {}", first.diagnostic.to_line()));
         // As in the sidecars, what an error hides stays in force as it last was.
-        if self.flaw.is_some() {
-            before.retain(|old| self.targets.iter().all(|new| new.name != old.name));
-            self.targets.append(&mut before);
-        }
+        let is_hidden = |old: &Target| {
+            let has_lost_component = !project.pubsub_names().contains(&*old.name.pubsub);
+            let own = old.subscription.place.as_ref();
+            errors.iter().map(|error| &error.diagnostic.place).any(|place| {
+                has_lost_component
+                    || own.is_some_and(|own| place.as_ref().is_none_or(|it| own.file.starts_with(&it.file)))
+            })
+        };
+        let mut before = std::mem::replace(&mut self.targets, project.known(&self.selection).0);
+        before.retain(|old| self.targets.iter().all(|new| new.name != old.name) && is_hidden(old));
+        self.targets.append(&mut before);
         true
     }
 

@@ -47,7 +47,7 @@ pub(super) struct Stock<'a> {
     /// Our own letters that the filter leaves.
     pub left_out: u64,
     pub others: u64,
-    /// When the last of the picked died, by the sidecars' clocks.
+    /// When the last of the picked died, by the sidecars' clocks, or by ours where they were only counted.
     newest: Option<Timestamp>,
 }
 
@@ -89,7 +89,7 @@ impl<'a> Stock<'a> {
             && filter.is_for_all()
             && let Some(picked) = store.count().await?
         {
-            return Ok(Self { picked, ..stock });
+            return Ok(Self { picked, newest: Some(Timestamp::now()), ..stock });
         }
         let tally = |Peeked { message, .. }| {
             if !store.owns(&message) {

@@ -75,8 +75,8 @@ impl Removal<'_> {
                 break;
             }
             if may_fetch == 0 || batch.is_empty() && last_batch.elapsed() > patience {
-                let cause =
-                    "another consumer has the rest: a second replay or purge, or the app if it subscribes to them";
+                let cause = "another consumer has the rest: a second replay or purge, or the app if it subscribes to them. \
+                             If not, they are dated ahead of this machine's clock";
                 return Err(BrokerError::unavailable(cause));
             }
             if !batch.is_empty() {

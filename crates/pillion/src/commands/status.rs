@@ -58,7 +58,7 @@ impl StatusArgs {
             let overview = observer.look(&targets, &survey, &scope).await;
             if !watch {
                 report(&overview, args.json)?;
-                for target in targets.iter().filter(|target| !target.is_known) {
+                for target in targets.iter().filter(|target| !target.is_known && !args.json) {
                     let name = &target.name;
                     print::remark(format_args!("note: no file or sidecar says that there is a subscription to {name}"));
                 }

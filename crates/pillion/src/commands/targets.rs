@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser as Name;
 use pillion_config::printable;
@@ -67,7 +67,9 @@ impl TargetArgs {
     }
 
     pub async fn choose_one(&self) -> Result<Target> {
-        self.load().await?.0.select_one(&self.selection()).map_err(refusal)
+        let (project, is_sound) = self.load().await?;
+        ensure!(is_sound || self.topic.is_some(), "that error may hide the subscription that is meant; add --topic");
+        project.select_one(&self.selection()).map_err(refusal)
     }
 
     pub fn selection(&self) -> Selection {

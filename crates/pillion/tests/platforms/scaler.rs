@@ -148,6 +148,11 @@ async fn follows_the_files() {
     publisher.publish("more", 2).await;
     scaler.reaches(2).await;
     assert_eq!(scaler.count(&[("topic", "more")]).await.unwrap(), 1);
+
+    // An error in another file hides neither of these.
+    folder.write("res/other.yaml", "kind: [");
+    folder.write("res/jobs.yaml", &jobs());
+    scaler.reaches(1).await;
 }
 
 #[tokio::test]

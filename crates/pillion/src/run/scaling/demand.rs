@@ -71,9 +71,11 @@ impl Demand {
         let Some(learnt) = &self.learnt else { return };
         let is_new = self.subscriptions.refresh(&Known::from([(self.app_id.clone(), learnt.clone())])).await;
         let all = self.subscriptions.targets();
-        // One that was exported since may be in code that has not run yet, so it still wakes a replica.
+        // Changed files may describe code that has not run yet, so all of them may wake a replica again.
         if std::mem::take(&mut self.was_told) {
             self.dropped = all.iter().filter(|it| it.is_only_exported()).map(|it| it.name.clone()).collect();
+        } else if is_new {
+            self.dropped.clear();
         }
         let is_paused = |name: &Name| pauses.cover(&self.app_id, &name.pubsub, &name.topic);
         let is_dropped = |it: &Target| it.is_only_exported() && self.dropped.contains(&it.name);
