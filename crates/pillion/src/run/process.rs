@@ -74,7 +74,7 @@ impl Process {
         let ended = match hurried.run_until_cancelled(self.ends_within(grace)).await {
             Some(ended) => ended,
             None => {
-                // A second SIGTERM ends a sidecar at once.
+                // A second SIGTERM ends a sidecar at once, unless it takes that for an echo of the first.
                 group.terminate();
                 self.ends_within(HURRIED_GRACE).await
             }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 /// A launcher such as npm passes on the Ctrl-C that we also got from the terminal. That is one request.
-const ECHO: Duration = Duration::from_millis(100);
+pub const ECHO: Duration = Duration::from_millis(100);
 const LAST_WORDS_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]

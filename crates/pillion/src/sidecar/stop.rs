@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 use pillion_api::{Servers, Shutdown};
 use pillion_core::duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Flags;
 use super::state::State;
+use crate::run::signals::ECHO;
 
 /// Enough for the answer to a forced shutdown to leave.
 const LAST_ANSWER: Duration = Duration::from_millis(100);
@@ -58,7 +59,10 @@ pub async fn stop(state: &State, flags: &Flags, servers: Servers, mut signals: S
         if !signalled {
             signals.next().await;
         }
-        signals.next().await;
+        let first = Instant::now();
+        while first.elapsed() <= ECHO {
+            signals.next().await;
+        }
     };
     tokio::select! {
         biased;

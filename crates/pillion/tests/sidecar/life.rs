@@ -19,7 +19,10 @@ async fn a_running_grpc_call_is_acknowledged_and_nothing_new_is_taken() {
     let sidecar = bare().broker(&broker).app_at(app.port, "grpc").start().await;
     sidecar.publish("jobs", 1).await;
     let call = app.next_call().await;
-    sidecar.signal(Signal::TERM);
+    // A launcher passes on what the terminal has sent too.
+    for signal in [Signal::STOP, Signal::TERM, Signal::INT, Signal::CONT] {
+        sidecar.signal(signal);
+    }
     sidecar.answers("/v1.0/healthz", |reply| reply.status == 500).await;
     assert_eq!(sidecar.get("/v1.0/healthz/outbound").await.status, 204);
     client(&sidecar).publish_event(publication("jobs", JSON, "2")).await.unwrap();
@@ -40,7 +43,10 @@ async fn a_grace_period_a_second_signal_or_force_ends_the_drain() {
         sidecar.signal(Signal::TERM);
         sidecar.logged("stopping").await;
         match way {
-            "signal" => sidecar.signal(Signal::INT),
+            "signal" => {
+                app.expect_no_call(QUIET).await;
+                sidecar.signal(Signal::INT);
+            }
             "force" => {
                 drop(request(sidecar.http_port, "POST", "/v1.0/shutdown", &[("dapr-force-shutdown", "true")], "").await)
             }
