@@ -2,12 +2,14 @@
 //! Event Hubs speak it.
 
 pub mod amqp;
+mod batches;
 mod connection_string;
 mod entra;
 mod https;
 mod namespace;
 mod reopening;
 
+pub use batches::{Batch, Batches};
 pub use connection_string::ConnectionString;
 pub use entra::{Cloud, Credential, ENTRA_OPTIONS, Token, with_entra_options};
 pub use https::{Http, escape, status_error};

@@ -7,6 +7,7 @@
 //!
 //! [`Unavailable`]: crate::ErrorKind::Unavailable
 
+mod bulk;
 mod count_pace;
 mod lookout;
 
@@ -14,9 +15,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+pub use self::bulk::BulkEntry;
 pub use self::count_pace::CountPace;
 pub use self::lookout::Lookout;
 use crate::{BrokerError, Ledger, Message, Metadata, Pauses, Profile, random_id};
@@ -150,9 +153,12 @@ pub trait Broker: Send + Sync {
     /// After an error, or if the future is dropped, the message may or may not be stored.
     async fn publish(&self, topic: &str, message: &Message) -> Result<Stored, BrokerError>;
 
-    /// One result for each message, in order. Override it where the broker has batches of its own.
-    async fn publish_all(&self, topic: &str, messages: &[&Message]) -> Vec<Result<Stored, BrokerError>> {
-        join_all(messages.iter().map(|message| self.publish(topic, message))).await
+    /// Settles each entry as soon as its result is known, since the caller may not wait for all. An error is that of
+    /// the entries that are left. Override it where the broker has batches of its own.
+    async fn publish_entries(&self, topic: &str, entries: &[BulkEntry<'_>]) -> Result<(), BrokerError> {
+        join_all(entries.iter().map(|entry| self.publish(topic, entry.message).map(|result| entry.settle(result))))
+            .await;
+        Ok(())
     }
 
     /// Creates what the group needs, so that messages wait for it from now on. Takes no message,

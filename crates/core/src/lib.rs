@@ -20,7 +20,8 @@ mod vault;
 pub use age::by_peeking;
 pub use back_off::BackOff;
 pub use broker::{
-    Backlog, Broker, Consumer, CountPace, Credit, Delivery, Group, Loan, Lookout, Peeked, Queue, Receipt, Stored,
+    Backlog, Broker, BulkEntry, Consumer, CountPace, Credit, Delivery, Group, Loan, Lookout, Peeked, Queue, Receipt,
+    Stored,
 };
 pub use claims::{Acquired, Claim, ClaimStore};
 pub use dead_letter::{DeadLetter, DeadReason};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use pillion_core::envelope::{self, EnvelopeError, Stamp, Trace};
 use pillion_core::{BrokerError, ErrorKind, Message, Metadata, Stored, duration};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::backoff::Backoff;
 use crate::component::Component;
@@ -133,13 +133,14 @@ impl Publisher<'_> {
                 break;
             };
             let limit = if policies.retry.is_some() { patience } else { patience.saturating_sub(start.elapsed()) };
-            let results = timeout(limit, self.send(topic, messages, &pending)).await.unwrap_or_else(|_| {
+            let give_up = async {
+                sleep(limit).await;
                 if policies.timeout.is_some() {
                     guard.meter.activated("timeout", "");
                 }
-                let cause = format!("the broker did not confirm it within {}", duration::format(patience));
-                vec![Err(BrokerError::unavailable(cause)); pending.len()]
-            });
+                BrokerError::unavailable(format!("the broker did not confirm it within {}", duration::format(patience)))
+            };
+            let results = self.send(topic, messages, &pending, give_up).await;
             if let Some(pass) = pass {
                 pass.record(results.iter().all(Result::is_ok));
             }
@@ -182,13 +183,27 @@ impl Publisher<'_> {
         failed
     }
 
-    async fn send(&self, topic: &str, messages: &[Message], pending: &[usize]) -> Vec<Result<Stored, BrokerError>> {
+    async fn send(
+        &self,
+        topic: &str,
+        messages: &[Message],
+        pending: &[usize],
+        give_up: impl Future<Output = BrokerError>,
+    ) -> Vec<Result<Stored, BrokerError>> {
         let prefix = &self.component.spec.topic_prefix;
         let topic = if prefix.is_empty() { Cow::Borrowed(topic) } else { Cow::Owned(format!("{prefix}{topic}")) };
         let broker = self.component.broker();
         match pending {
-            &[index] => vec![broker.publish(&topic, &messages[index]).await],
-            _ => broker.publish_all(&topic, &pending.iter().map(|&index| &messages[index]).collect::<Vec<_>>()).await,
+            &[index] => tokio::select! {
+                biased;
+                result = broker.publish(&topic, &messages[index]) => vec![result],
+                error = give_up => vec![Err(error)],
+            },
+            _ => {
+                broker
+                    .publish_all(&topic, &Vec::from_iter(pending.iter().map(|&index| &messages[index])), give_up)
+                    .await
+            }
         }
     }
 

@@ -2,8 +2,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::io::{copy, sink};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::free_port;
@@ -20,6 +21,8 @@ pub struct Proxy {
 struct Faults {
     deaf: CancellationToken,
     cut: CancellationToken,
+    /// This one is for all connections, until it is lifted.
+    stalled: watch::Sender<bool>,
     /// This one lasts, and is for new connections too.
     refusing: bool,
 }
@@ -50,6 +53,11 @@ impl Proxy {
         std::mem::take(&mut self.faults.lock().deaf).cancel();
     }
 
+    /// While it stalls, requests wait unread, and answers flow.
+    pub fn stall(&self, stalled: bool) {
+        self.faults.lock().stalled.send_replace(stalled);
+    }
+
     /// While it refuses, it closes every connection, open or new.
     pub fn refuse(&self, refusing: bool) {
         self.faults.lock().refusing = refusing;
@@ -66,12 +74,17 @@ async fn accept(listener: std::net::TcpListener, target_port: u16, faults: Arc<M
     let listener = TcpListener::from_std(listener).expect("a listener");
     loop {
         let (client, _) = listener.accept().await.expect("a connection to the proxy");
-        let Faults { deaf, cut, refusing: false } = faults.lock().clone() else { continue };
-        tokio::spawn(cut.run_until_cancelled_owned(relay(client, target_port, deaf)));
+        let Faults { deaf, cut, stalled, refusing: false } = faults.lock().clone() else { continue };
+        tokio::spawn(cut.run_until_cancelled_owned(relay(client, target_port, deaf, stalled.subscribe())));
     }
 }
 
-async fn relay(mut client: TcpStream, target_port: u16, deaf: CancellationToken) -> std::io::Result<u64> {
+async fn relay(
+    mut client: TcpStream,
+    target_port: u16,
+    deaf: CancellationToken,
+    mut stalled: watch::Receiver<bool>,
+) -> std::io::Result<u64> {
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -84,8 +97,16 @@ async fn relay(mut client: TcpStream, target_port: u16, deaf: CancellationToken)
         }
         copy(&mut answers, &mut sink()).await
     };
+    let asking = async {
+        let mut buffer = vec![0; 8192];
+        while let length @ 1.. = requests.read(&mut buffer).await? {
+            drop(stalled.wait_for(|stalled| !stalled).await);
+            to_server.write_all(&buffer[..length]).await?;
+        }
+        Ok(0)
+    };
     tokio::select! {
-        ended = copy(&mut requests, &mut to_server) => ended,
+        ended = asking => ended,
         ended = answering => ended,
     }
 }

@@ -192,10 +192,7 @@ pub fn text_of(value: &Value) -> Option<String> {
         Value::Double(number) => number.to_string(),
         Value::Ulong(number) => number.to_string(),
         Value::Binary(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-        Value::Uuid(id) => {
-            let hex = format!("{:032x}", u128::from_be_bytes(*id.as_inner()));
-            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-        }
+        Value::Uuid(id) => uuid::Uuid::from_bytes(*id.as_inner()).to_string(),
         other => number_of(other)?.to_string(),
     })
 }

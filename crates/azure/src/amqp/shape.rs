@@ -4,8 +4,10 @@
 use bytes::Buf;
 
 const DEEPEST: usize = 64;
+/// Of an array whose elements take no bytes. Each is a whole value once it is decoded.
+const MOST_EMPTY_ELEMENTS: usize = 16;
 
-/// False if the first value nests too deeply, has a map with a key left over, or is cut short.
+/// False if the first value nests too deeply, has a map with a key left over, would swell, or is cut short.
 pub fn is_sound(mut bytes: &[u8]) -> bool {
     skip_value(&mut bytes, 0).is_some()
 }
@@ -42,7 +44,7 @@ fn skip_data(input: &mut &[u8], code: u8, depth: usize) -> Option<()> {
             (size, _) if size <= width => return None,
             (_, count) => {
                 let (code, depth) = take_code(input, depth + 1)?;
-                let count = if code >> 4 == 0x4 { 0 } else { count };
+                let count = Some(count).filter(|count| code >> 4 != 0x4 || *count <= MOST_EMPTY_ELEMENTS)?;
                 return (0..count).try_for_each(|_| skip_data(input, code, depth));
             }
         },
@@ -70,6 +72,7 @@ mod tests {
         let nested = |depth| (0..depth).fold(mixed.clone(), |inner, _| Value::List(vec![inner]));
         assert_eq!(round_trip(&nested(50)), Some(nested(50)));
         assert_eq!(round_trip(&nested(70)), None);
+        assert!(!super::is_sound(&[0xf0, 0, 1, 0, 0, 0, 1, 0, 0, 0x40]), "65,536 nulls");
         for broken in [&[0xc1, 3, 1, 0x40, 0x40][..], &[0xc0, 0, 0], &[0; 100_000], &[0xc0, 1, 1].repeat(100_000)] {
             assert!(decode::<Value>(broken).is_err());
         }

@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use pillion_azure::amqp::Client;
 use pillion_core::{
-    Backlog, Broker, BrokerError, Consumer, Group, Lanes, Lookout, Message, Pauses, Peeked, Profile, Queue, Stored,
+    Backlog, Broker, BrokerError, BulkEntry, Consumer, Group, Lanes, Lookout, Message, Pauses, Peeked, Profile, Queue,
+    Stored,
 };
 use pillion_partitions::Holdings;
 
@@ -88,9 +89,8 @@ impl Broker for EventHubs {
         publish::one(&self.hub(topic).await?, message).await
     }
 
-    async fn publish_all(&self, topic: &str, messages: &[&Message]) -> Vec<Result<Stored, BrokerError>> {
-        let results = async { publish::all(&self.hub(topic).await?, messages).await };
-        results.await.unwrap_or_else(|error| vec![Err(error); messages.len()])
+    async fn publish_entries(&self, topic: &str, entries: &[BulkEntry<'_>]) -> Result<(), BrokerError> {
+        publish::all(&self.hub(topic).await?, entries).await
     }
 
     /// Events are kept whether or not a consumer group exists, so one that is missing is only a finding.

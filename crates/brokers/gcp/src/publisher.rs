@@ -18,6 +18,8 @@ use crate::{names, wire};
 const REMEMBERED_TOPICS: usize = 1024;
 /// How often to ask whether a topic has got a subscription. Such calls have a small quota.
 const RECHECK: Duration = Duration::from_secs(1);
+/// A question that fails holds up its publish.
+const RECHECK_AFTER_FAILURE: Duration = Duration::from_mins(1);
 
 type Outcome = Result<Stored, BrokerError>;
 /// A topic's id and an ordering key.
@@ -35,8 +37,8 @@ pub struct Publisher {
     creates_topics: bool,
     /// A lane is here for as long as its task runs.
     lanes: Mutex<HashMap<Lane, VecDeque<Entry>>>,
-    /// What was last learnt of each topic's subscriptions, and when.
-    audiences: Mutex<HashMap<String, (Stored, Instant)>>,
+    /// What was last learnt of each topic's subscriptions, and when to ask again.
+    audiences: Mutex<HashMap<String, (Stored, Option<Instant>)>>,
 }
 
 impl Publisher {
@@ -58,18 +60,21 @@ impl Publisher {
     async fn run(self: Arc<Self>, lane: Lane) {
         let (topic, key) = &lane;
         while let Some(batch) = self.next_batch(&lane) {
-            let result = self.send(topic, &batch).await;
-            // A topic's schema may refuse one message, which must not take the others with it.
-            let one_by_one = batch.len() > 1 && matches!(result, Err(Fault { code: Code::InvalidArgument, .. }));
-            let mut blocked = result.as_ref().err().filter(|fault| fault.error.is_transient()).cloned();
-            for entry in batch {
-                let own = match &blocked {
-                    None if one_by_one => self.send(topic, std::slice::from_ref(&entry)).await,
-                    None => result.clone(),
-                    Some(fault) => Err(fault.clone()),
+            let (mut parts, mut blocked) = (vec![batch], None);
+            while let Some(mut part) = parts.pop() {
+                part.retain(|entry| !entry.reply.is_closed());
+                let result = match blocked.clone() {
+                    _ if part.is_empty() => continue,
+                    Some(fault) => Err(fault),
+                    None => self.send(topic, &part).await,
                 };
-                blocked = own.as_ref().err().filter(|fault| fault.error.is_transient()).cloned();
-                let _may_have_left = entry.reply.send(own.map_err(Into::into));
+                // A topic's schema may refuse one message, which must not take the others with it.
+                if part.len() > 1 && matches!(result, Err(Fault { code: Code::InvalidArgument, .. })) {
+                    parts.extend([part.split_off(part.len() / 2), part]);
+                    continue;
+                }
+                blocked = result.clone().err().filter(|fault| fault.error.is_transient());
+                part.into_iter().for_each(|entry| drop(entry.reply.send(result.clone().map_err(Into::into))));
             }
             // Later messages of a key must not pass those that will be sent again.
             if let Some(fault) = blocked.filter(|_| !key.is_empty()) {
@@ -118,20 +123,20 @@ impl Publisher {
 
     async fn audience(&self, topic: &str) -> Stored {
         let known = self.audiences.lock().get(topic).copied();
-        if let Some((stored, _)) = known.filter(|(stored, at)| *stored == Stored::Confirmed || at.elapsed() < RECHECK) {
+        if let Some((stored, _)) = known.filter(|(_, again)| again.is_none_or(|again| Instant::now() < again)) {
             return stored;
         }
-        let stored = match self.channel.has_subscriptions(topic).await {
-            Ok(false) => Stored::NoSubscription,
+        let (stored, pause) = match self.channel.has_subscriptions(topic).await {
+            Ok(false) => (Stored::NoSubscription, Some(RECHECK)),
             // A mere publisher may not ask.
-            Ok(true) | Err(Fault { code: Code::PermissionDenied, .. }) => Stored::Confirmed,
-            Err(_) => return Stored::Confirmed,
+            Ok(true) | Err(Fault { code: Code::PermissionDenied, .. }) => (Stored::Confirmed, None),
+            Err(_) => (Stored::Confirmed, Some(RECHECK_AFTER_FAILURE)),
         };
         let mut audiences = self.audiences.lock();
         if audiences.len() >= REMEMBERED_TOPICS {
             audiences.clear();
         }
-        audiences.insert(topic.to_owned(), (stored, Instant::now()));
+        audiences.insert(topic.to_owned(), (stored, pause.map(|pause| Instant::now() + pause)));
         stored
     }
 }

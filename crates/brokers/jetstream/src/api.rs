@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use crate::feed::new_inbox;
 use crate::link::Link;
 
 pub struct Api {
@@ -37,6 +38,8 @@ impl Api {
     pub async fn ask<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<Option<T>, BrokerError> {
         let (server, subject) = (self.link.server(), self.subject(path));
         let request = Request::new().payload(if body.is_null() { Bytes::new() } else { body.to_string().into() });
+        // The client's shared inbox remembers for ever a request that gets no answer, as a denied one does.
+        let request = request.inbox(new_inbox());
         let Some(answer) = self.link.request(subject.clone(), request).await? else {
             return Err(BrokerError::unavailable(format!(
                 "{server} has no JetStream at {}; if that lasts, enable it, or check domain and apiPrefix",

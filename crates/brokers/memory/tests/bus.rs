@@ -1,5 +1,6 @@
 //! What is particular to the in-memory broker. The shared contract is in the conformance suite.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,7 +97,7 @@ async fn a_full_queue_makes_its_publishers_wait_in_order_and_no_others() {
         assert_eq!(publish(&bus, "other", "passes").await, Stored::NoSubscription);
         assert_eq!(bodies(&consumer).await.len(), 1);
     };
-    join(bus.publish_all("jobs", &messages.iter().collect::<Vec<_>>()), make_room).await;
+    join(bus.publish_all("jobs", &messages.iter().collect::<Vec<_>>(), pending()), make_room).await;
     assert_eq!(bodies(&consumer).await, expected);
 }
 

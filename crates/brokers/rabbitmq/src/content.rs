@@ -1,12 +1,13 @@
 //! A message's metadata as AMQP properties, and back.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use amq_protocol::protocol::BasicProperties;
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use pillion_core::{BrokerError, DeadLetter, Message, Metadata, duration};
 
-use crate::amqp::{Content, short};
+use crate::amqp::{Content, is_writable, short};
 use crate::settings::Publishing;
 
 /// The publisher's metadata as a JSON object, since AMQP limits the names of headers.
@@ -124,12 +125,14 @@ pub fn parked(letter: &Message, original: &BasicProperties) -> Content {
     Content { properties: with_metadata(lasting_properties(original), &letter.metadata), body: letter.body.clone() }
 }
 
-/// All but the expiration, and the user, whom the broker would check against ours.
+/// All but the expiration, and the user, whom the broker would check against ours, and what cannot be written.
 fn lasting_properties(original: &BasicProperties) -> BasicProperties {
     let mut properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
     macro_rules! keep {
         ($($get:ident $set:ident),*) => {$(
-            if let Some(value) = original.$get() {
+            if let Some(value) = original.$get()
+                && is_writable(BasicProperties::default().$set(value.to_owned()))
+            {
                 properties = properties.$set(value.to_owned());
             }
         )*};
@@ -139,7 +142,10 @@ fn lasting_properties(original: &BasicProperties) -> BasicProperties {
     keep!(timestamp with_timestamp, kind with_type, app_id with_app_id);
     let Some(headers) = original.headers() else { return properties };
     let mut headers = headers.inner().clone();
-    headers.retain(|name, _| !NOT_COPIED.contains(&name.as_str()));
+    let alone = |name: &ShortString, value: &AMQPValue| {
+        BasicProperties::default().with_headers(BTreeMap::from([(name.clone(), value.clone())]).into())
+    };
+    headers.retain(|name, value| !NOT_COPIED.contains(&name.as_str()) && is_writable(alone(name, value)));
     properties.with_headers(headers.into())
 }
 
@@ -185,5 +191,22 @@ pub fn text(value: &AMQPValue) -> String {
             format!("map[{}]", Vec::from_iter(pairs).join(" "))
         }
         AMQPValue::Void => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use amq_protocol::types::parsing::parse_short_string;
+
+    use super::*;
+
+    #[test]
+    fn a_message_with_a_nul_in_a_name_can_be_published_again() {
+        let (_, nul) = parse_short_string(&[1, 0][..]).unwrap();
+        let headers = BTreeMap::from([nul.clone(), "kept".into()].map(|name| (name, AMQPValue::Boolean(true))));
+        let properties = BasicProperties::default().with_message_id(nul).with_headers(headers.into());
+        assert!(!is_writable(properties.clone()));
+        let copy = copy(&Content { properties, body: Default::default() }, 0).properties;
+        assert!(header(&copy, "kept").is_some() && is_writable(copy));
     }
 }

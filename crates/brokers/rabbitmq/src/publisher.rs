@@ -52,6 +52,7 @@ impl Publisher {
                 Some(channel) if channel.failure().is_none() => channel,
                 stale => stale.insert(Box::pin(self.open(topic)).await?),
             };
+            channel.room().await;
             channel.publish(exchange, key, content)
         };
         match confirmed.await? {
@@ -71,6 +72,7 @@ impl Publisher {
                     Some(channel) if channel.failure().is_none() => channel,
                     stale => stale.insert(self.link.connection().await?.channel()?.confirming()),
                 };
+                channel.room().await;
                 channel.publish(ShortString::default(), queue.clone(), content)
             };
             Ok(confirmed.await? == Stored::Confirmed)

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use pillion_azure::amqp::{Client, Fault, Payload};
 use pillion_core::{
-    Backlog, Broker, BrokerError, Consumer, CountPace, ErrorKind, Group, Message, Peeked, Profile, Queue, Stored,
+    Backlog, Broker, BrokerError, BulkEntry, Consumer, CountPace, ErrorKind, Group, Message, Peeked, Profile, Queue,
+    Stored,
 };
 
 use crate::admin::{Admin, Description};
@@ -109,8 +110,8 @@ impl Broker for ServiceBus {
         self.publisher.publish(topic, message).await
     }
 
-    async fn publish_all(&self, topic: &str, messages: &[&Message]) -> Vec<Result<Stored, BrokerError>> {
-        self.publisher.publish_all(topic, messages).await
+    async fn publish_entries(&self, topic: &str, entries: &[BulkEntry<'_>]) -> Result<(), BrokerError> {
+        self.publisher.publish_all(topic, entries).await
     }
 
     async fn provision(&self, group: &Group) -> Result<(), BrokerError> {

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
-use pillion_azure::Reopening;
 use pillion_azure::amqp::types::messaging::Properties;
-use pillion_azure::amqp::{self, Client, Fault, Payload};
-use pillion_core::{BrokerError, ErrorKind, Message, Stored, random_id};
+use pillion_azure::amqp::{self, Client, Fault, Payload, text_of};
+use pillion_azure::{Batch, Batches, Reopening};
+use pillion_core::{BrokerError, BulkEntry, ErrorKind, Message, Stored, random_id};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::admin::Admin;
@@ -21,8 +20,6 @@ const THROTTLED_PAUSE: Duration = Duration::from_secs(2);
 /// Azure's limits on a batch. Only the Premium tier takes so many bytes.
 const MOST_BATCH_BYTES: usize = 1 << 20;
 const MOST_IN_A_BATCH: usize = 100;
-/// More than a batch's own sections take: an id, a session and a key of 128 characters each.
-const ENVELOPE_BYTES: usize = 2048;
 /// A look at a topic costs as much of the namespace's quota as ten messages.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// Past this many topics, those that are not in use are forgotten.
@@ -42,14 +39,6 @@ struct Target {
     next_look: Mutex<Option<Instant>>,
 }
 
-/// Messages of a bulk that travel in one transfer.
-struct Batch {
-    envelope: amqp::Message,
-    bytes: usize,
-    /// With each one's place in the bulk.
-    messages: Vec<(usize, Vec<u8>)>,
-}
-
 impl Publisher {
     pub fn new(kind: Kind, client: Client, admin: Option<Arc<Admin>>) -> Self {
         Self { kind, client, admin, targets: Mutex::default() }
@@ -61,34 +50,33 @@ impl Publisher {
         Ok(self.stored(topic, &target).await)
     }
 
-    pub async fn publish_all(&self, topic: &str, messages: &[&Message]) -> Vec<Result<Stored, BrokerError>> {
-        let reached = async {
-            let target = self.target(topic)?;
-            Ok((self.reach(topic, &target, || self.client.size_limit(topic)).await?, target))
-        };
-        let (limit, target) = match reached.await {
-            Ok(reached) => reached,
-            Err(error) => return vec![Err(error); messages.len()],
-        };
-        let mut results = vec![Ok(()); messages.len()];
-        let batches = pack(messages, limit, &mut results);
-        let send = |Batch { envelope, messages, .. }: &'_ Batch| {
-            self.client.send(topic, Payload::batch(envelope, messages.iter().map(|(_, bytes)| &bytes[..])))
-        };
-        let sent = join_all(batches.iter().map(|batch| self.reach(topic, &target, move || send(batch)))).await;
-        for (batch, result) in batches.iter().zip(sent) {
-            for &(index, _) in &batch.messages {
-                results[index] = match &result {
-                    // Sent alone, only the message that is at fault fails.
-                    Err(error) if error.kind == ErrorKind::Rejected => {
-                        self.publish(topic, messages[index]).await.map(drop)
-                    }
-                    result => result.clone(),
-                };
+    pub async fn publish_all(&self, topic: &str, entries: &[BulkEntry<'_>]) -> Result<(), BrokerError> {
+        let target = self.target(topic)?;
+        let limit = self.reach(topic, &target, || self.client.size_limit(topic)).await?;
+        let stored = self.stored(topic, &target).await;
+        pack(entries, limit).send(|batch| self.send_batch(topic, &target, batch, stored)).await
+    }
+
+    async fn send_batch(
+        &self,
+        topic: &str,
+        target: &Target,
+        batch: &Batch<&BulkEntry<'_>>,
+        stored: Stored,
+    ) -> Result<(), BrokerError> {
+        let together = self.reach(topic, target, || self.client.send(topic, batch.payload())).await;
+        for entry in &batch.items {
+            let result = match &together {
+                // Sent alone, only the message that is at fault fails.
+                Err(error) if error.kind == ErrorKind::Rejected => self.publish(topic, entry.message).await.map(drop),
+                result => result.clone(),
+            };
+            match result {
+                Err(error) if error.is_transient() => return Err(error),
+                result => entry.settle(result.map(|()| stored)),
             }
         }
-        let stored = self.stored(topic, &target).await;
-        results.into_iter().map(|result| result.map(|()| stored)).collect()
+        Ok(())
     }
 
     fn target(&self, topic: &str) -> Result<Arc<Target>, BrokerError> {
@@ -153,35 +141,24 @@ impl Target {
     }
 }
 
-/// Fills batches in order. A batch goes to one partition, so a new session or key starts a new one.
-fn pack(messages: &[&Message], link_limit: usize, results: &mut [Result<(), BrokerError>]) -> Vec<Batch> {
-    let written = messages.first().and_then(|first| first.metadata.get(BATCH_BYTES)?.trim().parse().ok());
+fn pack<'a>(entries: &'a [BulkEntry<'a>], link_limit: usize) -> Batches<&'a BulkEntry<'a>> {
+    let written = entries.first().and_then(|first| first.message.metadata.get(BATCH_BYTES)?.trim().parse().ok());
     let limit = written.unwrap_or(MOST_BATCH_BYTES).min(MOST_BATCH_BYTES).min(link_limit);
-    let mut batches: Vec<Batch> = Vec::new();
-    for (index, message) in messages.iter().enumerate() {
-        let Ok(mut message) = to_publish(message).map_err(|error| results[index] = Err(error)) else { continue };
+    let mut batches = Batches::new(limit, MOST_IN_A_BATCH);
+    for entry in entries {
+        let Ok(mut message) = to_publish(entry.message).map_err(|error| entry.settle(Err(error))) else { continue };
         message.properties.message_id.get_or_insert_with(|| random_id().to_string().into());
-        let encoded = message.encode();
-        let bytes = encoded.len() + Payload::BATCH_OVERHEAD;
-        let joins = |batch: &Batch| {
-            batch.bytes + bytes <= limit
-                && batch.messages.len() < MOST_IN_A_BATCH
-                && batch.envelope.properties.group_id == message.properties.group_id
-                && batch.envelope.annotation(PARTITION_KEY) == message.annotation(PARTITION_KEY)
-        };
-        if !batches.last().is_some_and(joins) {
+        // A partition key beside a session is equal to it.
+        let in_session = message.properties.group_id.as_ref().map(|id| format!("session {id}"));
+        let key = in_session.or_else(|| Some(format!("key {}", text_of(message.annotation(PARTITION_KEY)?)?)));
+        batches.add(entry, key, message.encode(), || {
             let Properties { message_id, group_id, .. } = message.properties;
-            let envelope = amqp::Message {
+            amqp::Message {
                 annotations: message.annotations.into_iter().filter(|(key, _)| key.0 == PARTITION_KEY).collect(),
                 properties: Properties { message_id, group_id, ..Properties::default() },
                 ..amqp::Message::default()
-            };
-            batches.push(Batch { envelope, bytes: ENVELOPE_BYTES, messages: Vec::new() });
-        }
-        if let Some(batch) = batches.last_mut() {
-            batch.bytes += bytes;
-            batch.messages.push((index, encoded));
-        }
+            }
+        });
     }
     batches
 }

@@ -133,6 +133,6 @@ impl Database {
     }
 }
 
-fn identity(path: &Path) -> std::io::Result<(u64, u64)> {
+pub fn identity(path: &Path) -> std::io::Result<(u64, u64)> {
     fs::metadata(path).map(|file| (file.dev(), file.ino()))
 }

@@ -9,6 +9,8 @@ use pillion_core::{Acquired, BrokerError, ClaimStore, Ledger, OptionError, Optio
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use tokio::sync::oneshot;
 
+use crate::database::identity;
+
 /// The table's name has its version. `ends` is in microseconds since 1970.
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
@@ -85,10 +87,11 @@ fn serve(path: &Path, requests: &mpsc::Receiver<Request>) {
     let mut kept = None;
     while let Ok(first) = requests.recv() {
         let batch: Vec<_> = std::iter::once(first).chain(requests.try_iter()).collect();
-        // A connection that has failed is not used again.
-        let answers = kept.take().map_or_else(|| open(path), Ok).and_then(|mut connection| {
+        // A connection that has failed is not used again, nor one to a file that other processes no longer find.
+        let usable = kept.take().filter(|(_, file)| identity(path).is_ok_and(|found| found == *file));
+        let answers = usable.map_or_else(|| open(path), Ok).and_then(|(mut connection, file)| {
             let answers = commit(&mut connection, &batch)?;
-            kept = Some(connection);
+            kept = Some((connection, file));
             Ok(answers)
         });
         for (index, request) in batch.into_iter().enumerate() {
@@ -110,13 +113,13 @@ fn commit(connection: &mut Connection, batch: &[Request]) -> Result<Vec<(Acquire
     Ok(answers)
 }
 
-fn open(path: &Path) -> Result<Connection> {
+fn open(path: &Path) -> Result<(Connection, (u64, u64))> {
     let path = std::path::absolute(path)?;
     path.parent().map(std::fs::create_dir_all).transpose()?;
-    let connection = Connection::open(path)?;
+    let connection = Connection::open(&path)?;
     connection.busy_timeout(LOCK_WAIT)?;
     connection.execute_batch(SCHEMA)?;
-    Ok(connection)
+    Ok((connection, identity(&path)?))
 }
 
 impl Row<'_> {

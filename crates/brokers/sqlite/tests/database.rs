@@ -3,12 +3,13 @@
 //! Each opened broker has its own connection, locks and FIFO, just as another process would.
 
 use std::fs;
+use std::future::pending;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join, join_all};
-use pillion_core::{Broker, Consumer, Credit, Delivery, ErrorKind, Group, Message, Queue, Stored};
+use pillion_core::{Acquired, Broker, Consumer, Credit, Delivery, ErrorKind, Group, Message, Queue, Stored};
 use pillion_sqlite::DESCRIPTOR;
 use rusqlite::Connection;
 use tempfile::TempDir;
@@ -119,7 +120,7 @@ async fn a_job_that_fails_spoils_no_other_in_its_commit() {
     Connection::open(&path).unwrap().execute_batch(refuse_large).unwrap();
 
     let messages: Vec<_> = (0..90).map(|number| Message::new(if number % 3 == 1 { "large" } else { "a" })).collect();
-    let results = broker.publish_all("jobs", &messages.iter().collect::<Vec<_>>()).await;
+    let results = broker.publish_all("jobs", &messages.iter().collect::<Vec<_>>(), pending()).await;
     assert!(results.iter().enumerate().all(|(number, result)| result.is_err() == (number % 3 == 1)));
     assert_eq!(waiting(&broker, &group("jobs", "app")).await, 60);
     assert_eq!(count(&path, "count(*) FROM messages"), 60);
@@ -257,4 +258,15 @@ fn bad_options_are_all_named() {
     let options = [("path", ":memory:"), ("leaseDuration", "0")].into_iter().collect();
     let errors = (DESCRIPTOR.open)(&options).err().unwrap();
     assert_eq!(errors.iter().map(|error| error.option).collect::<Vec<_>>(), ["path", "leaseDuration"]);
+}
+
+#[tokio::test]
+async fn claims_are_still_shared_after_their_file_is_deleted() {
+    let (folder, path) = new_path();
+    let options = [("connectionString", path.to_str().unwrap())].into_iter().collect();
+    let [old, new] = [(); 2].map(|()| (pillion_sqlite::LEDGER.open)(&options).unwrap());
+    assert_eq!(old.acquire("earlier", "old", PATIENCE).await.unwrap(), Acquired::Ours);
+    fs::remove_dir_all(folder.path()).unwrap();
+    assert_eq!(new.acquire("job", "new", PATIENCE).await.unwrap(), Acquired::Ours);
+    assert_eq!(old.acquire("job", "old", PATIENCE).await.unwrap(), Acquired::Taken);
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pillion_config::IdempotencyKey;
-use pillion_core::{Acquired, Ledger};
-use tokio::time::{Instant, sleep};
+use pillion_core::{Acquired, BrokerError, Ledger};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Plan;
 use super::attempt::{Outcome, deliver};
@@ -43,7 +43,11 @@ impl Once {
 
     /// Calls the app with those messages whose keys could be claimed. One outcome for each, in order.
     pub async fn deliver(&self, plan: &Plan, calls: Vec<Call<'_>>) -> Vec<Outcome> {
+        let asked = Instant::now();
         let results = join_all(calls.iter().enumerate().map(|(index, call)| self.claim(plan, index, call))).await;
+        // After a freeze or a slow answer, a claim may have passed to another.
+        let is_stale = asked.elapsed() > self.lease / 2;
+        let results = results.into_iter().map(|result| if is_stale { result.and(Err(Outcome::Twin)) } else { result });
         let (mut outcomes, mut claims, mut claimed) = (Vec::new(), Vec::new(), Vec::new());
         for (call, result) in calls.into_iter().zip(results) {
             outcomes.push(result.map_or_else(
@@ -73,10 +77,7 @@ impl Once {
         let key = self.key.of(&call.event, &call.message.metadata);
         let key = key.map_err(|problem| Outcome::NoKey(format!("idempotencyKey {problem}")))?;
         let claim = Claim { index, key: plan.ledger_key("once", &key), owner: call.id.to_string() };
-        let asked = Instant::now();
         match self.ledger.acquire(&claim.key, &claim.owner, self.lease).await {
-            // This process may have been frozen since, and the claim passed to another.
-            Ok(Acquired::Ours) if asked.elapsed() > self.lease / 2 => Err(Outcome::Twin),
             Ok(Acquired::Ours) => Ok(claim),
             Ok(Acquired::Taken) => Err(Outcome::Twin),
             Ok(Acquired::Finished) => Err(Outcome::Duplicate),
@@ -92,7 +93,10 @@ impl Once {
         loop {
             sleep(if failures == 0 { self.lease / 3 } else { Backoff::RECONNECT.after(failures) }).await;
             let renewals =
-                join_all(claims.iter().map(|claim| self.ledger.acquire(&claim.key, &claim.owner, self.lease))).await;
+                join_all(claims.iter().map(|Claim { key, owner, .. }| {
+                    self.in_time(failures, self.ledger.acquire(key, owner, self.lease))
+                }))
+                .await;
             if renewals.iter().flatten().any(|renewal| *renewal != Acquired::Ours) {
                 tracing::warn!(
                     "{plan} lost a claim, as after a freeze or an outage; its call goes on, and may have a twin"
@@ -104,6 +108,17 @@ impl Once {
         }
     }
 
+    /// A request that hangs, as on a dead connection, is given up while there is time for another. A store that is
+    /// merely slow gets longer each time.
+    async fn in_time<T>(
+        &self,
+        failures: u32,
+        request: impl Future<Output = Result<T, BrokerError>>,
+    ) -> Result<T, BrokerError> {
+        let answer = timeout(self.lease / 4 * (failures.min(16) + 1), request).await;
+        answer.unwrap_or_else(|_| Err(BrokerError::unavailable("the claim store does not answer")))
+    }
+
     /// Success is recorded before the message is acknowledged. Anything else frees the key, so that a twin or a
     /// replayed dead letter gets its call.
     async fn settle(&self, plan: &Plan, Claim { key, owner, .. }: &Claim, outcome: &Outcome) {
@@ -112,7 +127,7 @@ impl Once {
             return;
         }
         let (start, mut failures) = (Instant::now(), 0);
-        while let Err(error) = self.ledger.finish(key, owner, self.remember).await {
+        while let Err(error) = self.in_time(failures, self.ledger.finish(key, owner, self.remember)).await {
             if plan.shared.stopping.is_cancelled() && start.elapsed() > LAST_RECORD {
                 return tracing::error!(
                     "{plan} stops without recording finished work, so a twin would be called: {error}"

@@ -2,25 +2,32 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio::time::timeout;
 
 use super::Plan;
+use crate::engine::Shared;
 
+/// How long a group that has lost its last consumer waits for another.
+const LINGER: Duration = Duration::from_mins(5);
+
+/// A component, a topic and a consumer id.
+type Key = [String; 3];
 /// Tells of each consumer that joins.
 type Arrivals = watch::Sender<()>;
 
-/// By component, topic and consumer id.
 #[derive(Default)]
-pub struct Tenancies(Mutex<HashMap<[String; 3], Weak<Arrivals>>>);
+pub struct Tenancies(Mutex<HashMap<Key, Weak<Arrivals>>>);
 
 /// One consumer's share in such a group.
 pub struct Tenancy {
+    shared: Arc<Shared>,
+    key: Key,
     group: Arc<Arrivals>,
     successors: watch::Receiver<()>,
-    stopping: CancellationToken,
 }
 
 impl Tenancy {
@@ -28,14 +35,15 @@ impl Tenancy {
         let key = [&plan.subscription.pubsub, &plan.group.topic, &plan.group.consumer_id].map(String::clone);
         let mut all = plan.shared.tenancies.0.lock();
         let group = all.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        all.insert(key, Arc::downgrade(&group));
+        all.insert(key.clone(), Arc::downgrade(&group));
         group.send_replace(());
-        Self { successors: group.subscribe(), group, stopping: plan.shared.stopping.clone() }
+        Self { shared: plan.shared.clone(), key, successors: group.subscribe(), group }
     }
 
-    /// Waits for a successor or for the sidecar to stop. True if it falls to this one to dissolve the group.
+    /// Waits for a successor, or for the sidecar to stop. True if it falls to this one to dissolve the group.
     pub async fn end(mut self) -> bool {
-        self.stopping.run_until_cancelled(self.successors.changed()).await;
-        Arc::into_inner(self.group).is_some()
+        self.shared.stopping.run_until_cancelled(timeout(LINGER, self.successors.changed())).await;
+        let mut all = self.shared.tenancies.0.lock();
+        Arc::into_inner(self.group).and_then(|_| all.remove(&self.key)).is_some()
     }
 }

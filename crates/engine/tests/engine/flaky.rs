@@ -15,12 +15,18 @@ pub const LEASE: Duration = Duration::from_secs(10);
 pub struct Faults {
     pub publish_error: Option<BrokerError>,
     pub publish_hangs: bool,
+    /// Only the publish with this number hangs, from 1.
+    pub hanging_publish: Option<u32>,
     pub publishes: u32,
     pub park_fails: bool,
     pub finish_fails: bool,
     pub renew_fails: bool,
     pub leases_lost: bool,
     pub dissolved: u32,
+    /// The requests to the claim store that hang, by their numbers from 0.
+    pub hanging_claims: Vec<usize>,
+    /// When each request to the claim store was made.
+    pub claims: Vec<Instant>,
     /// So many acknowledgements go missing, and their messages come again.
     pub finishes_missed: u32,
     /// The longest that a message in hand has gone without a renewal.
@@ -62,13 +68,22 @@ impl Broker for Flaky<Arc<dyn Broker>> {
         self.inner.entities(group)
     }
 
+    fn ledger(&self) -> Option<Arc<dyn Ledger>> {
+        let has_one = !self.faults.lock().hanging_claims.is_empty();
+        has_one.then(|| Arc::new(Flaky { inner: (), profile: self.profile.clone(), faults: self.faults.clone() }) as _)
+    }
+
     async fn ping(&self) -> Result<(), BrokerError> {
         self.inner.ping().await
     }
 
     async fn publish(&self, topic: &str, message: &Message) -> Result<Stored, BrokerError> {
-        self.faults.lock().publishes += 1;
-        if self.faults.lock().publish_hangs {
+        let hangs = {
+            let mut faults = self.faults.lock();
+            faults.publishes += 1;
+            faults.publish_hangs || faults.hanging_publish == Some(faults.publishes)
+        };
+        if hangs {
             std::future::pending::<()>().await;
         }
         self.faults.lock().publish_error.clone().map_or(Ok(()), Err)?;
@@ -154,5 +169,38 @@ impl Consumer for Flaky<Arc<dyn Consumer>> {
 
     async fn dissolve(&self) {
         self.faults.lock().dissolved += 1;
+    }
+}
+
+impl Flaky<()> {
+    async fn answer<T>(&self, answer: T) -> Result<T, BrokerError> {
+        let hangs = {
+            let mut faults = self.faults.lock();
+            faults.claims.push(Instant::now());
+            faults.hanging_claims.contains(&(faults.claims.len() - 1))
+        };
+        if hangs { std::future::pending().await } else { Ok(answer) }
+    }
+}
+
+#[async_trait]
+impl ClaimStore for Flaky<()> {
+    async fn acquire(&self, _: &str, _: &str, _: Duration) -> Result<Acquired, BrokerError> {
+        self.answer(Acquired::Ours).await
+    }
+
+    async fn finish(&self, _: &str, _: &str, _: Duration) -> Result<(), BrokerError> {
+        self.answer(()).await
+    }
+
+    async fn release(&self, _: &str, _: &str) -> Result<(), BrokerError> {
+        self.answer(()).await
+    }
+}
+
+#[async_trait]
+impl Ledger for Flaky<()> {
+    async fn book(&self, _: &str, _: &str, _: Duration, _: bool) -> Result<Duration, BrokerError> {
+        self.answer(Duration::ZERO).await
     }
 }

@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use pillion_core::Queue;
 use tokio::time::sleep;
 
-use crate::flaky::LEASE;
+use crate::flaky::{FAULTS, LEASE};
 use crate::rig::*;
 
 #[tokio::test(start_paused = true)]
@@ -64,8 +64,23 @@ async fn a_settlement_that_keeps_failing_costs_no_other_message_its_lease() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_that_hangs_is_made_again_before_its_claim_lapses() {
+    // The first renewal, and the record of the finished call.
+    FAULTS.with(|faults| faults.lock().hanging_claims = vec![1, 3]);
+    let rig = Rig::with(spec("jobs", &[("idempotencyKey", "event.id")])).await;
+    rig.publish("jobs", [1]).await;
+    let call = rig.call().await;
+    sleep(8 * SECOND).await;
+    call.succeed();
+    sleep(HOUR).await;
+    let asked = rig.faults.lock().claims.clone();
+    let [claimed, _, renewed, _, recorded] = asked[..] else { panic!("{asked:?}") };
+    assert!(renewed < claimed + LEASE && recorded < renewed + LEASE);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_per_process_group_outlasts_its_consumers_and_goes_with_the_sidecar() {
-    for ends_subscribed in [true, false] {
+    for (ends_subscribed, stops) in [(true, true), (false, true), (false, false)] {
         let setup = Setup { options: "{name: consumerID, value: '{uuid}'}", ..Setup::default() };
         let rig = setup.start([spec("jobs", &[])]).await;
         let (changed, last) = (spec("jobs", &[("own", "key")]), ends_subscribed.then(|| spec("jobs", &[])));
@@ -73,9 +88,13 @@ async fn a_per_process_group_outlasts_its_consumers_and_goes_with_the_sidecar() 
             sleep(SECOND).await;
             rig.declare(subscription).await;
         }
-        sleep(HOUR).await;
+        sleep(60 * SECOND).await;
         assert_eq!(rig.faults.lock().dissolved, 0);
-        rig.engine.drain().await;
+        if stops {
+            rig.engine.drain().await
+        } else {
+            sleep(HOUR).await
+        }
         assert_eq!(std::mem::take(&mut rig.faults.lock().dissolved), 1);
     }
 }

@@ -37,6 +37,15 @@ async fn a_publish_fails_within_ten_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bulk_that_times_out_fails_only_the_entries_that_were_not_confirmed() {
+    let rig = Rig::with(spec("jobs", &[])).await;
+    rig.faults.lock().hanging_publish = Some(2);
+    let entries = (0..3).map(|number| publication(number, Metadata::new())).collect();
+    let failed = rig.engine.publisher("bus").unwrap().publish_bulk("jobs", entries).await.unwrap();
+    assert!(matches!(&failed[..], [(1, late)] if late.cause.contains("within 10s")), "{failed:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_policy_bounds_each_try_and_retries_only_what_matches() {
     let policies =
         "timeouts: {it: 30s}, retries: {it: {duration: 1s, maxRetries: 2, matching: {gRPCStatusCodes: '14'}}}";

@@ -102,6 +102,11 @@ pub fn spec(topic: &str, settings: &[(&str, &str)]) -> SubscriptionSpec {
     }
 }
 
+pub fn publication(number: u32, metadata: Metadata) -> Publication<'static> {
+    let (payload, trace) = (number.to_string().into(), Cow::Owned(Default::default()));
+    Publication { payload, content_type: "application/json", metadata, raw: false, trace }
+}
+
 #[derive(Default)]
 pub struct Setup<'a> {
     /// The `policies` of a Resiliency resource. Those named `it` apply in both directions.
@@ -161,15 +166,7 @@ impl Rig {
     }
 
     pub async fn try_publish(&self, topic: &str, number: u32, metadata: Metadata) -> Result<(), PublishError> {
-        let payload = number.to_string().into();
-        let publication = Publication {
-            payload,
-            content_type: "application/json",
-            metadata,
-            raw: false,
-            trace: Cow::Owned(Default::default()),
-        };
-        self.engine.publisher("bus").unwrap().publish(topic, publication).await
+        self.engine.publisher("bus").unwrap().publish(topic, publication(number, metadata)).await
     }
 
     pub async fn publish(&self, topic: &str, numbers: impl IntoIterator<Item = u32>) {

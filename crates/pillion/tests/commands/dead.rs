@@ -1,5 +1,9 @@
 //! `pillion dead`.
 
+use std::future::pending;
+
+use pillion_testkit::conformance::{Member, QUIET};
+
 use super::*;
 
 #[tokio::test]
@@ -59,7 +63,7 @@ async fn a_shared_dead_letter_topic_keeps_what_is_not_the_subscriptions() {
         let own = ["first", "last"].map(event);
         let [first, last] = own.each_ref().map(|message| letter(&jobs, message, ""));
         let all: Vec<_> = [&first].into_iter().chain(&foreign).chain([&last]).collect();
-        assert!(opened.publish_all("dead", &all).await.iter().all(Result::is_ok));
+        assert!(opened.publish_all("dead", &all, pending()).await.iter().all(Result::is_ok));
 
         folder.run("dead list --app-id worker --topic jobs").await.exits(0).says("add --dead-letter-topic");
         folder.run(&format!("dead list {flags}")).await.exits(0).says("2 dead letters of").says("also holds 102");
@@ -106,6 +110,33 @@ async fn an_interrupted_replay_loses_nothing() {
         assert!(live.len() <= LETTERS + 64, "more than one batch was repeated");
         assert_eq!(held(&*opened, &jobs, Queue::Dead).await, []);
     }
+}
+
+#[tokio::test]
+async fn a_letter_that_dies_later_does_not_stand_in_for_one_that_is_held() {
+    let broker = TestBroker::sqlite();
+    let (opened, jobs) = (broker.open(&pillion_sqlite::DESCRIPTOR), group("worker", "jobs"));
+    let folder = Folder::of(&[&broker.component(PUBSUB), &subscription("jobs", "worker", "")]);
+    park(&*opened, &jobs, &[event(1), event(2)], "").await;
+    let holder = Member::join(&*opened, &jobs, Queue::Dead).await;
+    let loans = [holder.take(1).await[0].loan];
+    let purge = Process::spawn("purge", &mut folder.command("dead purge --all --yes --resources-path res"));
+    eventually("the purge to begin", async || held(&*opened, &jobs, Queue::Dead).await.len() == 1).await;
+    park(&*opened, &jobs, &[event(3)], "").await;
+    tokio::time::sleep(QUIET).await;
+    holder.hand_back(&loans).await.unwrap();
+    assert!(purge.exited().await.success());
+    assert_eq!(data(&folder.json("dead list").await["letters"]), [3]);
+}
+
+#[tokio::test]
+async fn nothing_is_purged_while_an_error_may_hide_the_subscription_that_is_meant() {
+    let broker = TestBroker::sqlite();
+    let folder = Folder::of(&[&broker.component(PUBSUB), &subscription("jobs", "worker", "")]);
+    park(&*broker.open(&pillion_sqlite::DESCRIPTOR), &group("worker", "jobs"), &[event(1)], "").await;
+    folder.write("res/other.yaml", "kind: [");
+    folder.run("dead purge --all --yes").await.exits(1).says("add --topic");
+    folder.run("dead purge --all --yes --topic jobs").await.exits(0).says("Purged 1 of 1");
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Order, limits, metadata and batches.
 
+use std::future::pending;
+
 use pillion_core::{ErrorKind, Message, Queue};
 use pillion_testkit::conformance::QUIET;
 use pillion_testkit::eventually;
@@ -87,14 +89,15 @@ async fn a_bulk_publish_is_split_by_key_and_size_and_only_an_oversized_event_fai
     let keyed = |number| event(number, &[("partitionKey", ["a", "b"][number as usize / 20])]);
     let mut messages = Vec::from_iter((0..40).map(keyed));
     messages.insert(30, Message::new(vec![0; 1000]));
-    let mut results = scene.client.publish_all(HUB, &Vec::from_iter(&messages)).await;
+    let mut results = scene.client.publish_all(HUB, &Vec::from_iter(&messages), pending()).await;
     let refusal = results.remove(30).unwrap_err();
     assert!(refusal.kind == ErrorKind::Rejected && refusal.cause.contains("limit of 1000"), "{refusal}");
     assert!(results.iter().all(Result::is_ok), "{results:?}");
     assert!(scene.stand_in().state()["counts"]["send"].as_u64() < Some(10));
 
     messages.remove(30);
-    let stored = scene.client.peek(&scene.group, Queue::Live, None, 100).await.unwrap();
+    let mut stored = scene.client.peek(&scene.group, Queue::Live, None, 100).await.unwrap();
+    stored.sort_by_key(|it| it.message.metadata["x-opt-partition-key"].clone());
     let stored = stored.iter().map(|it| (&it.message.body, &it.message.metadata["x-opt-partition-key"]));
     assert!(stored.eq(messages.iter().map(|sent| (&sent.body, &sent.metadata["partitionKey"]))));
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use pillion_core::Queue;
+use pillion_core::{Message, Queue};
 use pillion_testkit::conformance::{QUIET, publish_each};
 use pillion_testkit::rabbitmq::{Rabbit, Version};
 use pillion_testkit::{PUBSUB, Sidecar, Signal, TestApp, eventually, subscription};
+use tokio::time::timeout;
 
 use crate::support::{Site, assert_says, message, on_both_versions};
 
@@ -17,6 +18,7 @@ on_both_versions!(
     metadata_that_is_not_valid_in_http_is_delivered_once,
     a_blocked_app_holds_only_its_limit,
     a_deleted_queue_is_made_again,
+    publishes_that_gave_up_are_not_kept_for_a_broker_that_does_not_read,
 );
 
 fn topics(site: &Site, count: usize) -> Vec<String> {
@@ -120,6 +122,22 @@ async fn a_blocked_app_holds_only_its_limit(site: Site) {
     calls.extend([app.next_call().await, app.next_call().await]);
     app.expect_no_call(QUIET).await;
     site.backlog_becomes(Queue::Live, 38, 11).await;
+}
+
+async fn publishes_that_gave_up_are_not_kept_for_a_broker_that_does_not_read(site: Site) {
+    let site = site.with(&[("heartBeat", "60")]);
+    let (broker, workers, megabyte) = (site.open(), site.workers(&[]), Message::new(vec![0; 1 << 20]));
+    broker.provision(&workers).await.unwrap();
+    publish_each(&*broker, &site.topic, ["first"]).await;
+    site.rabbit().proxy().stall(true);
+    for _ in 0..100 {
+        assert!(timeout(QUIET / 30, broker.publish(&site.topic, &megabyte)).await.is_err());
+    }
+    site.rabbit().proxy().stall(false);
+    publish_each(&*broker, &site.topic, ["last"]).await;
+    // The sockets' own buffers hold some.
+    let stored = broker.backlog(&workers, Queue::Live).await.unwrap().waiting;
+    assert!(stored < 60, "{stored}");
 }
 
 async fn a_deleted_queue_is_made_again(site: Site) {

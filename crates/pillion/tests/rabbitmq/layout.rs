@@ -1,6 +1,7 @@
 //! Exchanges, queues, bindings and properties.
 
 use std::collections::BTreeSet;
+use std::future::pending;
 
 use futures_util::future::join_all;
 use pillion_core::{DeadLetter, ErrorKind, Group, Message, Queue, Stored};
@@ -155,7 +156,7 @@ async fn a_long_queue_is_paged_in_order(site: Site) {
     let (broker, group) = (site.open(), site.workers(&[]));
     broker.provision(&group).await.unwrap();
     let sent = Vec::from_iter((0..700).map(|number| Message::new(number.to_string())));
-    broker.publish_all(&site.topic, &Vec::from_iter(&sent)).await;
+    broker.publish_all(&site.topic, &Vec::from_iter(&sent), pending()).await;
     let (mut seen, mut after) = (Vec::new(), None);
     while let page = broker.peek(&group, Queue::Live, after.as_deref(), 50).await.unwrap()
         && let Some(last) = page.last()

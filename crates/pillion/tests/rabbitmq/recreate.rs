@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::future::pending;
 use std::time::Duration;
 
 use pillion_core::{Broker, Message, Queue};
@@ -22,7 +23,7 @@ on_both_versions!(
 
 async fn publish_numbers(broker: &dyn Broker, topic: &str, count: usize) -> Vec<Message> {
     let sent = Vec::from_iter((0..count).map(|number| message(&number.to_string(), &[("tenant", "a")])));
-    assert!(broker.publish_all(topic, &Vec::from_iter(&sent)).await.iter().all(Result::is_ok));
+    assert!(broker.publish_all(topic, &Vec::from_iter(&sent), pending()).await.iter().all(Result::is_ok));
     sent
 }
 

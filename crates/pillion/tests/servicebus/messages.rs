@@ -1,5 +1,6 @@
 //! What becomes of metadata, schedules, lifetimes, batches and sizes.
 
+use std::future::pending;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -95,7 +96,7 @@ async fn a_bulk_is_split_to_fit_and_only_a_bad_entry_fails() {
     let mut sent = Vec::from_iter((0..9).map(|digit| message(digit.to_string().repeat(100_000), &[])));
     sent[3] = message("x".repeat(300_000), &[]);
     sent[7] = message("late", &[("ScheduledEnqueueTimeUtc", "noon")]);
-    let results = broker.publish_all("jobs", &Vec::from_iter(&sent)).await;
+    let results = broker.publish_all("jobs", &Vec::from_iter(&sent), pending()).await;
     let failed =
         Vec::from_iter(results.iter().enumerate().filter_map(|(index, result)| Some((index, result.clone().err()?))));
     assert!(

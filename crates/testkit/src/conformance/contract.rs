@@ -1,5 +1,6 @@
 //! The broker contract, against `dyn Broker`.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -103,7 +104,7 @@ pub async fn publishes_arrive_in_order(subject: Subject) {
     let (topic, (together, bulk)) = (subject.topic(), sent.split_at(600));
     let publishing = async {
         let mut results = join_all(together.iter().map(|message| broker.publish(&topic, message))).await;
-        results.extend(broker.publish_all(&subject.topic(), &bulk.iter().collect::<Vec<_>>()).await);
+        results.extend(broker.publish_all(&subject.topic(), &bulk.iter().collect::<Vec<_>>(), pending()).await);
         results.into_iter().map(Result::unwrap).collect::<Vec<_>>()
     };
     let (results, taken) = tokio::join!(within("publishes", publishing), member.take(sent.len()));
@@ -475,6 +476,7 @@ pub async fn per_process_groups_get_a_copy_and_do_not_last(subject: Subject) {
 
     // As after a reload.
     let successor = Member::join(&*broker, &leaving, Queue::Live).await;
+    successor.expect_nothing(QUIET).await;
     members.remove(0).close().await;
     publish_each(&*broker, &subject.topic(), ["more"]).await;
     for member in [&successor, &members[0]] {

@@ -1,6 +1,7 @@
 //! What scaling and the operator's commands need of a driver.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -19,7 +20,7 @@ async fn unfinished(broker: &dyn Broker, group: &Group) -> u64 {
 }
 
 async fn publish_together(broker: &dyn Broker, topic: &str, messages: &[Message]) {
-    for result in broker.publish_all(topic, &Vec::from_iter(messages)).await {
+    for result in broker.publish_all(topic, &Vec::from_iter(messages), pending()).await {
         result.unwrap();
     }
 }

@@ -1,5 +1,7 @@
 //! What is on the wire.
 
+use std::future::pending;
+
 use pillion_core::{DeadLetter, ErrorKind, Lanes, Queue};
 use pillion_testkit::conformance::QUIET;
 use pillion_testkit::{PATIENCE, eventually};
@@ -36,7 +38,7 @@ async fn keys_go_to_daprds_partitions_and_the_rest_are_spread() {
 
     // A burst of slow jobs must not land in one partition.
     let member = scene.join(&broker).await;
-    assert!(broker.publish_all(&scene.topic, &[&message("job", &[]); 400]).await.iter().all(Result::is_ok));
+    assert!(broker.publish_all(&scene.topic, &[&message("job", &[]); 400], pending()).await.iter().all(Result::is_ok));
     assert_eq!(member.take(12).await.len(), 12, "one from each partition");
 }
 

@@ -17,7 +17,7 @@ use super::{Connection, Content, Fault, Incoming, Result};
 
 /// Heartbeats find a dead server sooner. This is for one that lives and does not answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Publishes that need no confirmation wait for the socket once this much is unsent.
+/// Publishes wait for the socket once this much is unsent.
 const MOST_UNSENT: usize = 1 << 20;
 
 /// Any refusal closes it. So does dropping it, and the messages that it holds go back to their queue.
@@ -109,8 +109,7 @@ impl Channel {
         routing_key: ShortString,
         content: Content,
     ) -> impl Future<Output = Result<Stored>> + use<> {
-        let shared = self.connection.shared.clone();
-        let blocked = shared.state.lock().blocked.clone();
+        let blocked = self.connection.shared.state.lock().blocked.clone();
         let sent = self.with(|session, out| {
             if let Some(reason) = blocked {
                 return Err(Fault::passing(format!("RabbitMQ takes no messages for now: {reason}")));
@@ -122,18 +121,21 @@ impl Channel {
             Ok(mandatory.then(|| session.confirms.expect(key, body)))
         });
         async move {
-            if let Some(confirmation) = sent? {
-                return confirmation.await.unwrap_or_else(|_| Err(abandoned()));
+            let Some(confirmation) = sent? else { return Ok(Stored::Confirmed) };
+            confirmation.await.unwrap_or_else(|_| Err(abandoned()))
+        }
+    }
+
+    /// Waits until a publish would be sent soon, or refused. One that gives up later stays among the unsent bytes.
+    pub async fn room(&self) {
+        let shared = &self.connection.shared;
+        loop {
+            let written = shared.written.notified();
+            if matches!(&*shared.state.lock(), it if it.outbox.len() < MOST_UNSENT || it.loss.is_some() || it.blocked.is_some())
+            {
+                return;
             }
-            loop {
-                let written = shared.written.notified();
-                match &*shared.state.lock() {
-                    state if let Some((fault, _)) = &state.loss => return Err(fault.clone()),
-                    state if state.outbox.len() < MOST_UNSENT => return Ok(Stored::Confirmed),
-                    _ => {}
-                }
-                written.await;
-            }
+            written.await;
         }
     }
 

@@ -22,6 +22,12 @@ pub fn put(out: &mut Vec<u8>, frame: &AMQPFrame) {
     *out = gen_frame(frame)(take(out).into()).expect("a frame of checked names").write;
 }
 
+/// The codec reads a name with a NUL in it, but will not write one.
+pub fn is_writable(properties: BasicProperties) -> bool {
+    let header = AMQPContentHeader { class_id: basic::CLASS_ID, body_size: 0, properties };
+    AMQPFrame::Header(1, header).serialized_len().is_ok()
+}
+
 /// Writes all of a publish or none of it.
 pub fn put_publish(out: &mut Vec<u8>, id: u16, method: basic::Publish, content: Content, most: usize) -> Result<()> {
     let Content { properties, body } = content;

@@ -16,6 +16,7 @@ use amq_protocol::types::ShortString;
 use bytes::Bytes;
 pub use channel::Channel;
 pub use connection::Connection;
+pub use frames::is_writable;
 pub use handshake::Server;
 use pillion_core::BrokerError;
 

@@ -1,5 +1,6 @@
 //! Servers and networks that fail.
 
+use std::future::pending;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -200,7 +201,7 @@ async fn publishes_that_are_ready_together_share_a_write() {
     broker.provision(&crate::workers()).await.unwrap();
     publish_each(&*broker, "jobs", ["connected"]).await;
     let before = info(&server, "total_reads_processed").await;
-    let results = broker.publish_all("jobs", &[&Message::new("job"); 100]).await;
+    let results = broker.publish_all("jobs", &[&Message::new("job"); 100], pending()).await;
     assert!(results.iter().all(Result::is_ok));
     assert!(info(&server, "total_reads_processed").await - before < 15);
 }
