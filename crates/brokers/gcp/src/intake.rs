@@ -3,6 +3,7 @@
 //! A pull cannot be called off without stranding messages, so each runs to its end in a task of its own. What it brings
 //! after its fetch has returned goes to the next fetch, or back to Pub/Sub.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,7 +108,9 @@ impl Intake {
         let began = Instant::now();
         let wait = if self.settings.is_emulator() { EMULATOR_WAIT } else { WAIT };
         let entity = &self.sources[source].entity;
-        let result = match self.channel.pull(entity.name(), most, Some(wait)).await {
+        let pulled = unless_frozen(self.settings.lease, self.channel.pull(entity.name(), most, Some(wait))).await;
+        // What came during a freeze may be another replica's by now. If not, it comes again.
+        let result = match pulled.unwrap_or(Ok(Vec::new())) {
             Ok(received) if received.is_empty() => Ok(false),
             Ok(received) => self.receive(source, received).await.map(|()| true),
             Err(Fault { code: Code::NotFound, .. }) => Box::pin(entity.ensure(&self.channel)).await.map(|_| {
@@ -198,5 +201,31 @@ impl Intake {
         self.end.cancel();
         let tickets = self.stock.lock().everything(Instant::now());
         let _or_their_leases_lapse = self.settle(tickets, Settlement::Lease(Duration::ZERO)).await;
+    }
+}
+
+/// `None` if the process has stood still for most of `lease` meanwhile.
+async fn unless_frozen<T>(lease: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    loop {
+        let awake = Instant::now();
+        match timeout(lease / 4, &mut work).await {
+            _ if awake.elapsed() > lease => return None,
+            Ok(done) => return Some(done),
+            Err(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_pull_is_kept_and_one_across_a_freeze_is_not() {
+        let lease = Duration::from_secs(10);
+        assert!(unless_frozen(lease, sleep(WAIT)).await.is_some());
+        let (pulled, ()) = tokio::join!(unless_frozen(lease, sleep(lease)), tokio::time::advance(2 * lease));
+        assert!(pulled.is_none());
     }
 }

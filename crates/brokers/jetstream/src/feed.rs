@@ -132,6 +132,11 @@ impl Feed {
         }
     }
 
+    /// Drops what has come and is on its way. It comes again when its lease lapses.
+    pub fn hang_up(&mut self) {
+        (self.inbox, self.owed, self.doubt_at) = (None, 0, None);
+    }
+
     /// Stops the flow, and returns what had come.
     pub async fn leave(&mut self, api: &Api) -> Vec<Arrival> {
         let Some((_, mut subscriber)) = self.inbox.take() else { return Vec::new() };

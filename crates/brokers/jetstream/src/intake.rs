@@ -20,22 +20,28 @@ const PULL_REST: Duration = Duration::from_millis(100);
 const PUSH_REST: Duration = Duration::from_millis(500);
 /// How long a message may wait here while fetches go on.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// Looks can be this far apart with no freeze.
+const LEAST_FREEZE: Duration = Duration::from_secs(1);
 
 pub struct Intake {
     /// The topic's or the dead letters' first.
     feeds: Vec<Feed>,
     waiting: BTreeMap<Receipt, Arrival>,
     pub last_fetch: Instant,
+    last_look: Instant,
 }
 
 impl Intake {
     pub fn new(feeds: Vec<Feed>) -> Self {
-        Self { feeds, waiting: BTreeMap::new(), last_fetch: Instant::now() }
+        Self { feeds, waiting: BTreeMap::new(), last_fetch: Instant::now(), last_look: Instant::now() }
     }
 
     pub fn renew_every(&self) -> Duration {
-        let shortest = self.feeds.iter().map(|feed| feed.terms.shortest_lease).min().unwrap_or_default();
-        (shortest / 3).max(Duration::from_millis(10))
+        (self.shortest_lease() / 3).max(Duration::from_millis(10))
+    }
+
+    fn shortest_lease(&self) -> Duration {
+        self.feeds.iter().map(|feed| feed.terms.shortest_lease).min().unwrap_or_default()
     }
 
     /// Returns once a message waits. Dropping it loses nothing.
@@ -50,7 +56,8 @@ impl Intake {
             if !self.waiting.is_empty() {
                 return Ok(());
             }
-            let doubt_at = self.feeds.iter().filter_map(Feed::doubt_at).min().unwrap_or(now + LONGEST_WAIT);
+            let next_look = now + self.renew_every().min(LONGEST_WAIT);
+            let doubt_at = self.feeds.iter().filter_map(Feed::doubt_at).fold(next_look, Instant::min);
             let news = poll_fn(|cx| {
                 self.collect(cx);
                 let has_news = !self.waiting.is_empty() || self.feeds.iter().any(Feed::needs_asking);
@@ -95,6 +102,7 @@ impl Intake {
     }
 
     pub async fn leave(&mut self, api: &Api) -> Vec<Arrival> {
+        self.notice_freeze();
         for feed in &mut self.feeds {
             self.waiting.extend(feed.leave(api).await.into_iter().map(|arrival| (arrival.receipt, arrival)));
         }
@@ -112,8 +120,17 @@ impl Intake {
         poll_fn(|cx| Poll::Ready(self.collect(cx))).await
     }
 
-    fn collect(&mut self, cx: &mut Context) -> Instant {
+    /// A message does not say when it was sent. After a lease without a look, any that has come may be another's.
+    fn notice_freeze(&mut self) -> Instant {
         let now = Instant::now();
+        if now - std::mem::replace(&mut self.last_look, now) > self.shortest_lease().max(LEAST_FREEZE) {
+            self.feeds.iter_mut().for_each(Feed::hang_up);
+        }
+        now
+    }
+
+    fn collect(&mut self, cx: &mut Context) -> Instant {
+        let now = self.notice_freeze();
         for feed in &mut self.feeds {
             while let Some(arrival) = feed.poll(cx, now) {
                 self.waiting.insert(arrival.receipt, arrival);

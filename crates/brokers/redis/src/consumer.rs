@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pillion_core::{BrokerError, Consumer, Credit, Delivery, Loan, Message, Receipt};
 use tokio::sync::{Mutex, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::entry::{Entry, EntryId, Source};
@@ -91,6 +91,7 @@ impl Fetching {
         stop: &CancellationToken,
     ) -> Result<Vec<Delivery>, BrokerError> {
         self.take_first = true;
+        let asked = Instant::now();
         let answer = tokio::select! {
             biased;
             answer = self.reader.read(streams, count) => answer.map(Some),
@@ -99,6 +100,8 @@ impl Fetching {
         };
         match answer {
             Ok(Some(read)) if read.bell_rang || read.entries.len() > count => {}
+            // The answer may have waited out a freeze. The next take finds what is still ours.
+            Ok(Some(read)) if !read.entries.is_empty() && asked.elapsed() > streams.leases.own * 2 / 3 => {}
             Ok(Some(read)) => {
                 self.take_first = false;
                 return Ok(read.entries.into_iter().map(|(source, entry)| self.accept(source, 0, entry)).collect());

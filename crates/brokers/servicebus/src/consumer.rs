@@ -186,7 +186,7 @@ impl Consumer for ServiceBusConsumer {
 
     async fn fetch(&self, credit: Credit, stop: &CancellationToken) -> Result<Vec<Delivery>, BrokerError> {
         let Some(room) = stop.run_until_cancelled(self.room()).await else { return Ok(Vec::new()) };
-        let taken = self.tray.fetch(credit.messages.min(room), stop).await?;
+        let taken = lock::still_locked(self.tray.fetch(credit.messages.min(room), stop).await?).await;
         let mut book = self.book.lock();
         Ok(taken.into_iter().filter_map(|taken| book.lend(taken)).collect())
     }

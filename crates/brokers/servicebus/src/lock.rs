@@ -1,6 +1,7 @@
 //! A locked message: taking it from a link, renewing it and settling it.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
@@ -29,6 +30,8 @@ pub struct Taken {
     pub lock: Arc<Lock>,
     pub message: Message,
     pub arrived: Instant,
+    /// By our clock, which may be wrong. It is so if the message has waited out a freeze.
+    pub looks_lapsed: bool,
 }
 
 pub enum Ending {
@@ -62,11 +65,11 @@ impl Origin {
         let lock = Arc::new(Lock { receipt, entity, lane, link, delivery: arrival.id, token });
         match decoded {
             Ok(message) => {
-                if let Some(until) = time_of(&message, LOCKED_UNTIL).filter(|_| lock.lane.is_none()) {
-                    self.entity.note_lock(until);
-                }
+                let until = time_of(&message, LOCKED_UNTIL).filter(|_| lock.lane.is_none());
+                until.into_iter().for_each(|until| self.entity.note_lock(until));
+                let looks_lapsed = until.is_some_and(|until| until <= SystemTime::now());
                 let message = from_broker(message, Some(BASE64_STANDARD.encode(token)));
-                Some(Taken { lock, message, arrived: Instant::now() })
+                Some(Taken { lock, message, arrived: Instant::now(), looks_lapsed })
             }
             Err(Fault { error, .. }) => {
                 tracing::error!("a message of {:?} goes to its dead-letter queue unread: {error}", self.entity.address);
@@ -146,6 +149,17 @@ impl Ending {
             }
         }
     }
+}
+
+/// Leaves out those that look lapsed, unless Azure renews them.
+pub async fn still_locked(taken: Vec<Taken>) -> Vec<Taken> {
+    if !taken.iter().any(|it| it.looks_lapsed) {
+        return taken;
+    }
+    let check = |it: Taken| async move {
+        (!it.looks_lapsed || renew_together(std::slice::from_ref(&it.lock)).await.is_ok()).then_some(it)
+    };
+    join_all(taken.into_iter().map(check)).await.into_iter().flatten().collect()
 }
 
 /// Renews locks of one entity, and says of each whether it is still held. A session is renewed by its own task.

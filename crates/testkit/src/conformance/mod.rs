@@ -150,6 +150,7 @@ macro_rules! conformance_suite {
             every_app_id_gets_a_copy [SharedFairly],
             a_late_replica_shares_the_backlog [SharedFairly],
             a_killed_sidecars_job_is_recovered_in_time [Held],
+            a_thawed_sidecar_repeats_nothing_that_reached_it_meanwhile [Held, SharedFairly],
             draining_repeats_nothing_and_handlers_can_publish [Stored],
             a_broker_restart_under_load_loses_nothing [Stored] restarts,
             dropped_connections_under_load_lose_nothing [Stored] drops,

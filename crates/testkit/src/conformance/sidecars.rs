@@ -223,6 +223,28 @@ pub async fn a_killed_sidecars_job_is_recovered_in_time(subject: Subject) {
     subject.drained().await;
 }
 
+pub async fn a_thawed_sidecar_repeats_nothing_that_reached_it_meanwhile(subject: Subject) {
+    if !subject.broker.backend().has_server() {
+        return super::waive("a_thawed_sidecar_repeats_nothing_that_reached_it_meanwhile", "nothing is sent to it");
+    }
+    let subject = subject.with_lease(SHORT_LEASE);
+    let (frozen_app, app) = (subject.worker(1).await, subject.worker(1).await);
+    let (frozen, publisher) = (subject.replica(WORKER, &frozen_app).await, subject.sidecar("publisher").start().await);
+    publisher.publish(&subject.topic(), 0).await;
+    frozen_app.next_call().await.succeed();
+    subject.drained().await;
+
+    frozen.signal(Signal::STOP);
+    publisher.publish(&subject.topic(), 1).await;
+    let other = subject.replica(WORKER, &app).await;
+    assert_eq!(succeed(app.next_call().await), 1);
+    other.signal(Signal::TERM);
+    other.exited().await;
+    frozen.signal(Signal::CONT);
+    publisher.publish(&subject.topic(), 2).await;
+    assert_eq!(succeed(frozen_app.next_call().await), 2);
+}
+
 pub async fn draining_repeats_nothing_and_handlers_can_publish(subject: Subject) {
     let subject = subject.with_lease(SHORT_LEASE);
     let (old_app, new_app) = (subject.worker(1).await, subject.worker(1).await);
